@@ -1,0 +1,122 @@
+//! Durations as text: `minute`, `15min`, `1.5s`, `5h30m`.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::number::{Number, is_space, skip_space, take_while};
+use super::{MAX_PERIOD, invalid, quote};
+use crate::{Error, Result};
+
+const SECOND: u128 = 1_000_000;
+const DAY: u128 = 86_400 * SECOND;
+
+struct Unit {
+    micros: u128,
+    /// How it is printed after a number.
+    short: &'static str,
+    /// How it is printed alone.
+    alone: &'static str,
+    /// Its other spellings. Those of three letters or more may take a plural s.
+    spellings: &'static [&'static str],
+}
+
+const UNITS: [Unit; 7] = [
+    Unit { micros: 7 * DAY, short: "w", alone: "week", spellings: &["wk", "wks"] },
+    Unit { micros: DAY, short: "d", alone: "day", spellings: &[] },
+    Unit { micros: 3_600 * SECOND, short: "h", alone: "hour", spellings: &["hr", "hrs"] },
+    Unit { micros: 60 * SECOND, short: "min", alone: "minute", spellings: &["m"] },
+    Unit { micros: SECOND, short: "s", alone: "second", spellings: &["sec"] },
+    Unit { micros: 1_000, short: "ms", alone: "ms", spellings: &["msec", "millisecond"] },
+    Unit { micros: 1, short: "us", alone: "us", spellings: &["\u{b5}s", "\u{3bc}s", "usec", "microsecond"] },
+];
+
+/// Prints whole microseconds in the largest unit that fits exactly. With `{:#}`, `1min` is `minute`.
+pub(crate) struct DurationText(pub Duration);
+
+impl fmt::Display for DurationText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let micros = self.0.as_micros();
+        match UNITS.iter().find(|unit| micros >= unit.micros && micros.is_multiple_of(unit.micros)) {
+            Some(unit) if micros == unit.micros && f.alternate() => f.write_str(unit.alone),
+            Some(unit) => write!(f, "{}{}", micros / unit.micros, unit.short),
+            None => f.write_str("0s"),
+        }
+    }
+}
+
+/// Reads a duration such as `50ms` or `1.5s`: whole microseconds, up to 3,660 days.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
+    let mut rest = text.trim_matches(is_space);
+    let duration = take_duration(&mut rest, "")?;
+    if !rest.is_empty() {
+        return Err(invalid(format!("{} is not a duration; write one like 50ms or 2s", quote(text))));
+    }
+    Ok(duration)
+}
+
+/// Takes a duration from the front of `rest`. A spelling that an error suggests starts with `lead`.
+pub(super) fn take_duration(rest: &mut &str, lead: &str) -> Result<Duration> {
+    let start = *rest;
+    let mut micros = 0;
+    let mut last_unit = u128::MAX;
+    loop {
+        let number = Number::take(rest)?;
+        let mut after = *rest;
+        skip_space(&mut after);
+        let word = take_while(&mut after, char::is_alphabetic);
+        let (numerator, denominator) = number.as_ref().map_or((1, 1), |n| (n.numerator, n.denominator));
+        if word.is_empty() && numerator == 0 {
+            break;
+        }
+        *rest = after;
+        let taken = quote(&start[..start.len() - rest.len()]);
+        let Some(unit) = unit_micros(word) else {
+            return Err(match number {
+                Some(number) if word.is_empty() => {
+                    invalid(format!("{taken} needs a unit, as in {lead}{}s", number.text))
+                }
+                _ if word.is_empty() => {
+                    invalid(format!("expected a duration such as {lead}10s, found {}", quote(start)))
+                }
+                _ => unknown_unit(word, numerator.div_ceil(denominator), lead),
+            });
+        };
+        if unit >= last_unit {
+            return Err(invalid(format!("the units of {taken} must go from large to small")));
+        }
+        if !(numerator * unit).is_multiple_of(denominator) {
+            return Err(invalid(format!("{taken} is not a whole number of microseconds")));
+        }
+        micros += numerator * unit / denominator;
+        if micros > MAX_PERIOD.as_micros() {
+            return Err(invalid(format!("{taken} is over 3,660 days")));
+        }
+        last_unit = unit;
+        if number.is_none() || !rest.starts_with(|c: char| c.is_ascii_digit()) {
+            break;
+        }
+    }
+    Ok(Duration::from_micros(micros as u64))
+}
+
+fn unit_micros(word: &str) -> Option<u128> {
+    let word = word.to_lowercase();
+    let matches = |name: &&str| {
+        word == *name || (name.len() >= 3 && !name.ends_with('s') && word.strip_suffix('s') == Some(name))
+    };
+    let unit =
+        UNITS.iter().find(|unit| [unit.short, unit.alone].iter().chain(unit.spellings).any(matches))?;
+    Some(unit.micros)
+}
+
+fn unknown_unit(word: &str, number: u128, lead: &str) -> Error {
+    let quoted = quote(word);
+    let days = match word.to_lowercase().trim_end_matches('s') {
+        "month" | "mon" | "mo" => 30,
+        "year" | "yr" | "y" => 365,
+        _ => {
+            return invalid(format!("{quoted} is not a unit; use us, ms, second, minute, hour, day or week"));
+        }
+    };
+    invalid(format!("{quoted} has no fixed length; write {lead}{}d", number * days))
+}
