@@ -1,5 +1,7 @@
 //! An exact, fast rate limiter for threads, processes and hosts.
 
+#[cfg(feature = "cli")]
+pub mod cli;
 mod error;
 mod limit;
 

@@ -1,0 +1,125 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  rlimit replay access.log --limit 100/minute --compare --html report.html
+  rlimit wait api 2/s && curl https://example.com/
+  rlimit reset login 5/15min alice
+
+Exit status: 0 admitted or done, 1 refused, 2 error.";
+
+const LIMIT_EXAMPLES: &str = "\
+Limits:
+  100/minute                      10 per second; 1,000 per hour
+  5/15min fixed_window            100/s token_bucket burst=500
+  100/minute sliding_counter      2/s leaky_bucket capacity=50";
+
+/// See what a rate limit would do to your traffic, and use named limiters from the shell.
+#[derive(Parser)]
+#[command(name = "rlimit", bin_name = "rlimit", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a log through limits, and report what they would have admitted
+    #[command(after_help = LIMIT_EXAMPLES)]
+    Replay(Replay),
+    /// Charge a key if it fits now
+    Hit(Call),
+    /// Wait until a key fits, then charge it
+    Wait {
+        #[command(flatten)]
+        call: Call,
+        /// Give up, with status 1, rather than wait longer than this (30s, 500ms)
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<String>,
+    },
+    /// Tell whether a key would fit now, and charge nothing
+    Peek(Call),
+    /// Forget what a key has used, and lift its pause
+    Reset {
+        #[command(flatten)]
+        limiter: NamedLimiter,
+        /// The key to forget
+        key: OsString,
+    },
+    /// Delete all of a named limiter's state
+    Remove(Place),
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// Access logs, JSON lines, CSV or TSV, plain or gzip; - or none for standard input
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// A limit to try; repeat it to try several side by side
+    #[arg(long = "limit", short, value_name = "TEXT", required = true)]
+    pub limits: Vec<String>,
+    /// Try the first limit's rate under all five algorithms
+    #[arg(long)]
+    pub compare: bool,
+    /// The field that tells clients apart [default: the client in access and Caddy logs, else none]
+    #[arg(long, value_name = "FIELD")]
+    pub key: Option<String>,
+    /// Let all traffic share one key
+    #[arg(long, conflicts_with = "key")]
+    pub no_key: bool,
+    /// The field with the time [default: one with a usual name, such as time or timestamp]
+    #[arg(long, value_name = "FIELD")]
+    pub time: Option<String>,
+    /// How times are written, where that is not plain ('%d/%m/%Y %H:%M:%S')
+    #[arg(long, value_name = "FORMAT")]
+    pub time_format: Option<String>,
+    /// The field with each request's cost, for every limit or for one label [default: a cost of 1]
+    #[arg(long = "cost", value_name = "[LABEL=]FIELD")]
+    pub costs: Vec<String>,
+    /// Print JSON in place of the table
+    #[arg(long)]
+    pub json: bool,
+    /// Also write a self-contained page with charts
+    #[arg(long, value_name = "OUT")]
+    pub html: Option<PathBuf>,
+    /// Also write the charts as one picture
+    #[arg(long, value_name = "OUT")]
+    pub svg: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Place {
+    /// The limiter's name; every process that gives it shares the limit
+    pub name: String,
+    /// Where its state lives: shared:/some/dir or redis://host [default: this machine's shared memory]
+    #[arg(long, env = "RLIMIT_STORE", hide_env_values = true)]
+    pub store: Option<String>,
+}
+
+#[derive(Args)]
+#[command(after_help = LIMIT_EXAMPLES)]
+pub struct NamedLimiter {
+    #[command(flatten)]
+    pub place: Place,
+    /// Its limits, as its other users give them
+    pub limits: String,
+}
+
+#[derive(Args)]
+pub struct Call {
+    #[command(flatten)]
+    pub limiter: NamedLimiter,
+    /// The client, host or whatever else is limited [default: the empty key]
+    pub key: Option<OsString>,
+    /// The cost, for every limit or for one label [default: 1]
+    #[arg(long = "cost", value_name = "[LABEL=]N", allow_negative_numbers = true)]
+    pub costs: Vec<String>,
+    /// Print the decision as JSON
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,7 @@
+//! The `rlimit` command.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    rlimit::cli::run(std::env::args_os()).into()
+}
