@@ -2,7 +2,7 @@
 
 mod duration;
 mod limits;
-mod number;
+pub(crate) mod number;
 mod parse;
 #[cfg(test)]
 mod tests;

@@ -7,13 +7,19 @@ use crate::Result;
 const MAX_DIGITS: usize = 24;
 
 /// The number `numerator / denominator`, whose denominator is a power of ten.
-pub(super) struct Number<'a> {
+pub(crate) struct Number<'a> {
     pub text: &'a str,
     pub numerator: u128,
     pub denominator: u128,
 }
 
 impl<'a> Number<'a> {
+    /// Reads `text` if all of it is a number.
+    #[cfg(feature = "cli")]
+    pub fn parse(mut text: &'a str) -> Option<Self> {
+        Self::take(&mut text).ok().flatten().filter(|_| text.is_empty())
+    }
+
     /// Takes a number from the front of `rest`, if it starts with one.
     pub fn take(rest: &mut &'a str) -> Result<Option<Self>> {
         if !rest.starts_with(|c: char| c.is_ascii_digit() || c == '.') {

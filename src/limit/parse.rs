@@ -52,7 +52,7 @@ fn end_of_limit(text: &str) -> usize {
 
 fn limit(text: &str) -> Result<Limit> {
     let (label, mut rest) = match text.split_once(':') {
-        Some((label, rest)) if !label.contains('=') => (Some(label.trim_end_matches(is_space)), rest),
+        Some((label, rest)) if !label.contains(['/', '=']) => (Some(label.trim_end_matches(is_space)), rest),
         _ => (None, text),
     };
     skip_space(&mut rest);
@@ -166,7 +166,7 @@ fn take_algorithm(rest: &mut &str, count: u64) -> Algorithm {
 /// Takes `name =`.
 fn take_option_name(rest: &mut &str) -> Result<&'static str> {
     let start = *rest;
-    let name = take_while(rest, |c| !is_space(c) && c != '=');
+    let name = take_while(rest, |c| !is_space(c) && c != '=' && c != ':');
     skip_space(rest);
     let has_value = take_word(rest, "=");
     skip_space(rest);
@@ -175,7 +175,7 @@ fn take_option_name(rest: &mut &str) -> Result<&'static str> {
         Some(option) if has_value => return Ok(option),
         Some(option) => format!("{quoted} needs a value, written {option}=VALUE"),
         None if has_value => format!("{quoted} is not an option; use {}", OPTIONS.join(", ")),
-        None if name.starts_with(|c: char| c.is_ascii_digit()) || name.ends_with(':') => {
+        None if name.starts_with(|c: char| c.is_ascii_digit()) || rest.starts_with(':') => {
             format!("unexpected {}; separate limits with ;", quote(start))
         }
         None => {
@@ -192,7 +192,8 @@ fn take_size(rest: &mut &str, option: &str) -> Result<u64> {
     let Some(size) = Number::take(rest)? else {
         return Err(invalid(format!("the {option} must be a number, 1 to 2^48, not {}", quote(start))));
     };
-    if size.text.contains(',') && !rest.chars().all(is_space) && take_option_name(&mut { *rest }).is_err() {
+    skip_space(rest);
+    if size.text.contains(',') && !rest.is_empty() && take_option_name(&mut { *rest }).is_err() {
         return Err(invalid(format!(
             "{} has two readings; separate limits with ; and group digits with _",
             quote(start)
