@@ -26,6 +26,8 @@ pub enum ErrorKind {
     StoreTimeout,
     /// The store cannot be reached, opened or trusted.
     StoreUnavailable,
+    /// A [nonblocking](crate::Limiter::nonblocking) handle would have had to wait for the store.
+    WouldBlock,
 }
 
 impl ErrorKind {

@@ -1,9 +1,41 @@
 //! An exact, fast rate limiter for threads, processes and hosts.
+//!
+//! ```
+//! let limiter = rlimit::Limiter::new("100/minute")?;
+//! let decision = limiter.hit("alice", 1)?;
+//! if decision.allowed() {
+//!     println!("{} left", decision.remaining());
+//! } else {
+//!     println!("try again in {:?}", decision.retry_after());
+//! }
+//! # Ok::<(), rlimit::Error>(())
+//! ```
+//!
+//! A [`Limit`] is a count, a period and one of five algorithms. A [`Limiter`] holds one or more, and counts
+//! each key's use of them: in this process, in memory that all the machine's processes share once it has a
+//! [name](Builder::name), or on [Redis](Builder::store).
 
+mod algorithm;
+mod call;
 #[cfg(feature = "cli")]
 pub mod cli;
+mod clock;
+mod decision;
 mod error;
+mod fork;
 mod limit;
+mod limiter;
+mod plan;
+mod store;
+mod sys;
+mod ticket;
+mod wait;
 
+pub use call::{Cost, Key};
+pub use clock::ManualClock;
+pub use decision::Decision;
 pub use error::{Error, ErrorKind, Result};
 pub use limit::{Algorithm, IntoLimits, Limit, Limits, MAX_COST, MAX_LIMITS, Refill};
+pub use limiter::{Builder, Limiter, OnError, remove};
+pub use store::Stats;
+pub use wait::{Step, Task};

@@ -1,0 +1,274 @@
+//! The exact sliding window, which keeps a log of charges.
+//!
+//! A log of one entry lives in the state itself: `data` is `[0, cost]`. A longer one is a [`Ring`].
+
+mod ring;
+
+use super::{Backdate, Heap, Kind, MAX_DEBT, Meter, Rule, State};
+use ring::{Ring, first_where};
+
+pub(crate) struct SlidingWindow;
+
+/// How much spare room a log gets when it is laid out anew, in eighths of its entries.
+#[derive(Clone, Copy)]
+pub(crate) enum Growth {
+    Tight = 1,
+    Roomy = 4,
+    Double = 8,
+}
+
+/// The earliest time of a charge that still counts at `t`.
+#[inline(always)]
+fn counts_since(rule: &Rule, t: u64) -> u64 {
+    (t + 1).saturating_sub(rule.period)
+}
+
+#[inline(always)]
+fn inline_cost(rule: &Rule, state: &State, t: u64) -> u64 {
+    if t - state.time < rule.period { state.data[1] } else { 0 }
+}
+
+fn inline(time: u64, cost: u64) -> State {
+    State { time, data: [0, cost] }
+}
+
+/// The ring without the entries that have expired by `t`.
+#[inline]
+fn live(rule: &Rule, mut ring: Ring, heap: &impl Heap, t: u64) -> Ring {
+    ring.drop_oldest(ring.first_since(heap, counts_since(rule, t)));
+    ring
+}
+
+/// When the entries that count will have shrunk to `room` or less; 0 if they never exceeded it.
+fn shrinks_to(rule: &Rule, ring: Ring, heap: &impl Heap, t: u64, room: u64) -> u64 {
+    let (ring, first_kept) = if ring.weighted {
+        let ring = live(rule, ring, heap, t);
+        let end = ring.total_before(heap, ring.len);
+        (ring, first_where(0, ring.len, |index| end.wrapping_sub(ring.total_before(heap, index)) <= room))
+    } else {
+        (ring, ring.len.saturating_sub(room as usize))
+    };
+    first_kept.checked_sub(1).map_or(0, |last_to_go| ring.time(heap, last_to_go).saturating_add(rule.period))
+}
+
+/// The capacity for a log that must hold `entries`.
+fn capacity(rule: &Rule, entries: usize, weighted: bool, growth: Growth) -> usize {
+    let grown = entries + entries * growth as usize / 8 + 2;
+    // With costs of 1, no more than the count can be live, short of debt.
+    if !weighted && entries as u64 <= rule.count { grown.min(rule.count as usize) } else { grown }
+}
+
+/// What a charge does to a log.
+enum Append {
+    /// The whole log fits in the state, with this cost.
+    Inline(u64),
+    Nothing(Ring),
+    Push(Ring),
+    AddToNewest(Ring),
+    Rebuild { capacity: usize, weighted: bool },
+}
+
+#[inline(always)]
+fn plan_append(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> Append {
+    let rebuild = |kept: usize, weighted| Append::Rebuild {
+        capacity: capacity(rule, kept + 1, weighted, Growth::Double),
+        weighted,
+    };
+    let Some(mut ring) = Ring::of(state) else {
+        let old = inline_cost(rule, state, t);
+        let is_one_entry = old == 0 || state.time == t;
+        return if is_one_entry { Append::Inline(old + cost) } else { rebuild(1, old != 1 || cost != 1) };
+    };
+    if cost == 0 {
+        return Append::Nothing(ring);
+    }
+    if ring.weighted {
+        if ring.len > 0 && ring.time(heap, ring.len - 1) == t {
+            return Append::AddToNewest(ring);
+        }
+    } else if cost != 1 {
+        return rebuild(live(rule, ring, heap, t).len, true);
+    }
+    if ring.len == ring.capacity {
+        if ring.time(heap, 0) >= counts_since(rule, t) {
+            return rebuild(entries(rule, state, heap, t).len, ring.weighted);
+        }
+        ring.drop_oldest(1);
+    }
+    Append::Push(ring)
+}
+
+/// The part of a log that counts at some time.
+struct Entries {
+    ring: Option<Ring>,
+    inline: (u64, u64),
+    /// How many have a cost above 0.
+    len: usize,
+}
+
+#[inline(never)]
+fn entries(rule: &Rule, state: &State, heap: &impl Heap, t: u64) -> Entries {
+    match Ring::of(state).map(|ring| live(rule, ring, heap, t)) {
+        Some(ring) => {
+            let paid = || (0..ring.len).filter(|&index| ring.cost(heap, index) > 0).count();
+            Entries { ring: Some(ring), inline: (0, 0), len: if ring.weighted { paid() } else { ring.len } }
+        }
+        None => {
+            let cost = inline_cost(rule, state, t);
+            Entries { ring: None, inline: (state.time, cost), len: usize::from(cost > 0) }
+        }
+    }
+}
+
+impl Entries {
+    #[inline(never)]
+    fn copy(&self, from: &impl Heap, to: &impl Heap, capacity: usize, weighted: bool) -> Ring {
+        match self.ring {
+            Some(ring) => {
+                let each = (0..ring.len).map(|index| (ring.time(from, index), ring.cost(from, index)));
+                Ring::build(to, capacity, weighted, each)
+            }
+            None => Ring::build(to, capacity, weighted, [self.inline].into_iter().take(self.len)),
+        }
+    }
+}
+
+impl SlidingWindow {
+    /// Whether the state refers to words of the heap.
+    #[inline]
+    pub(crate) fn has_ring(state: &State) -> bool {
+        Ring::of(state).is_some()
+    }
+
+    /// The words that [`relocate`](Self::relocate) would allocate.
+    pub(crate) fn words_to_relocate(rule: &Rule, state: &State, heap: &impl Heap, t: u64, growth: Growth) -> usize {
+        match entries(rule, state, heap, t) {
+            Entries { ring: Some(ring), len: len @ 1.., .. } => {
+                Ring::words(capacity(rule, len, ring.weighted, growth), ring.weighted)
+            }
+            _ => 0,
+        }
+    }
+
+    /// Copies what counts at `t` of a log that has a ring to another heap.
+    pub(crate) fn relocate(
+        rule: &Rule,
+        state: &State,
+        (from, to): (&impl Heap, &impl Heap),
+        t: u64,
+        growth: Growth,
+    ) -> State {
+        match entries(rule, state, from, t) {
+            log @ Entries { ring: Some(Ring { weighted, .. }), len: 1.., .. } => {
+                log.copy(from, to, capacity(rule, log.len, weighted, growth), weighted).state(state.time)
+            }
+            _ => inline(state.time, 0),
+        }
+    }
+}
+
+impl Meter for SlidingWindow {
+    const KIND: Kind = Kind::SlidingWindow;
+
+    #[inline(always)]
+    fn fits(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> bool {
+        let room = rule.count - cost;
+        match Ring::of(state) {
+            Some(ring) if !ring.weighted => {
+                let must_have_expired = ring.len.checked_sub(room as usize + 1);
+                must_have_expired.is_none_or(|index| ring.time(heap, index) < counts_since(rule, t))
+            }
+            Some(ring) => weighted_sum(rule, ring, heap, t) <= room,
+            None => inline_cost(rule, state, t) <= room,
+        }
+    }
+
+    fn earliest(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> u64 {
+        Ring::of(state).map_or(state.time + rule.period, |ring| shrinks_to(rule, ring, heap, t, rule.count - cost))
+    }
+
+    #[inline(always)]
+    fn charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64, _: Backdate) -> State {
+        let mut ring = match plan_append(rule, state, heap, t, cost) {
+            Append::Inline(cost) => return inline(t, cost),
+            Append::AddToNewest(ring) => {
+                ring.add_cost(heap, ring.len - 1, cost);
+                return ring.state(t);
+            }
+            Append::Nothing(ring) => return ring.state(t),
+            Append::Push(ring) => ring,
+            Append::Rebuild { capacity, weighted } => {
+                let ring = entries(rule, state, heap, t).copy(heap, heap, capacity, weighted);
+                if weighted && ring.len > 0 && ring.time(heap, ring.len - 1) == t {
+                    ring.add_cost(heap, ring.len - 1, cost);
+                    return ring.state(t);
+                }
+                ring
+            }
+        };
+        ring.push(heap, t, cost);
+        ring.state(t)
+    }
+
+    fn refund(rule: &Rule, state: &State, heap: &impl Heap, at: u64, amount: u64, _: bool) -> State {
+        let Some(mut ring) = Ring::of(state) else {
+            let amount = if at == state.time { amount } else { 0 };
+            return inline(state.time, state.data[1].saturating_sub(amount));
+        };
+        if !ring.weighted {
+            let log = entries(rule, state, heap, state.time);
+            ring = log.copy(heap, heap, capacity(rule, log.len, true, Growth::Roomy), true);
+        }
+        let index = ring.first_since(heap, at);
+        if index < ring.len && ring.time(heap, index) == at {
+            ring.add_cost(heap, index, amount.min(ring.cost(heap, index)).wrapping_neg());
+        }
+        ring.state(state.time)
+    }
+
+    #[inline]
+    fn used(rule: &Rule, state: &State, heap: &impl Heap, t: u64) -> u64 {
+        match Ring::of(state) {
+            Some(ring) if ring.weighted => weighted_sum(rule, ring, heap, t),
+            Some(ring) => live(rule, ring, heap, t).len as u64,
+            None => inline_cost(rule, state, t),
+        }
+    }
+
+    #[inline]
+    fn idle_at(rule: &Rule, state: &State, heap: &impl Heap) -> u64 {
+        match Ring::of(state) {
+            Some(ring) if ring.len > 0 && ring.cost(heap, ring.len - 1) > 0 => {
+                ring.time(heap, ring.len - 1).saturating_add(rule.period).max(state.time)
+            }
+            Some(ring) => shrinks_to(rule, ring, heap, state.time, 0).max(state.time),
+            None if state.data[1] > 0 => state.time + rule.period,
+            None => state.time,
+        }
+    }
+
+    #[inline(always)]
+    fn is_sound(state: &State, heap: &impl Heap) -> bool {
+        Ring::of(state).map_or(state.data[1] < 2 * MAX_DEBT, |ring| ring.is_within(heap))
+    }
+
+    #[inline(always)]
+    fn words_to_charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> usize {
+        match plan_append(rule, state, heap, t, cost) {
+            Append::Rebuild { capacity, weighted } => Ring::words(capacity, weighted),
+            _ => 0,
+        }
+    }
+
+    fn words_to_refund(rule: &Rule, state: &State, heap: &impl Heap) -> usize {
+        let unweighted = Ring::of(state).filter(|ring| !ring.weighted);
+        let live = unweighted.map(|ring| live(rule, ring, heap, state.time).len);
+        live.map_or(0, |live| Ring::words(capacity(rule, live, true, Growth::Roomy), true))
+    }
+}
+
+#[inline(never)]
+fn weighted_sum(rule: &Rule, ring: Ring, heap: &impl Heap, t: u64) -> u64 {
+    let first = ring.first_since(heap, counts_since(rule, t));
+    ring.total_before(heap, ring.len).wrapping_sub(ring.total_before(heap, first))
+}

@@ -1,0 +1,183 @@
+//! A key's log of charges, oldest first, in a ring of words on the heap.
+//!
+//! While every cost is 1, an entry is just its time. A weighted ring has a second array, a Fenwick tree of the
+//! costs by position, so that summing, searching and giving back all take logarithmic time. Entries that have
+//! expired stay until they are overwritten.
+
+use crate::algorithm::{Heap, State};
+
+const WEIGHTED: u64 = 1 << 63;
+
+#[derive(Clone, Copy)]
+pub(super) struct Ring {
+    start: usize,
+    pub capacity: usize,
+    head: usize,
+    pub len: usize,
+    pub weighted: bool,
+}
+
+impl Ring {
+    /// The ring that a state refers to, if it has one.
+    #[inline(always)]
+    pub(super) fn of(state: &State) -> Option<Self> {
+        let [place, extent] = state.data;
+        (place != 0).then_some(Self {
+            start: place as u32 as usize,
+            capacity: ((place & !WEIGHTED) >> 32) as usize,
+            head: extent as u32 as usize,
+            len: (extent >> 32) as usize,
+            weighted: place & WEIGHTED != 0,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn state(&self, time: u64) -> State {
+        let place = self.start as u64 | (self.capacity as u64) << 32 | if self.weighted { WEIGHTED } else { 0 };
+        State { time, data: [place, self.head as u64 | (self.len as u64) << 32] }
+    }
+
+    pub(super) fn words(capacity: usize, weighted: bool) -> usize {
+        capacity << usize::from(weighted)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_within(&self, heap: &impl Heap) -> bool {
+        self.head < self.capacity
+            && self.len <= self.capacity
+            && self.start + Self::words(self.capacity, self.weighted) <= heap.size()
+    }
+
+    /// A new ring of `(time, cost)` entries. A weighted one drops costs of 0 and has one entry for each time.
+    pub(super) fn build(
+        heap: &impl Heap,
+        capacity: usize,
+        weighted: bool,
+        entries: impl Iterator<Item = (u64, u64)>,
+    ) -> Self {
+        let start = heap.allocate(Self::words(capacity, weighted));
+        let mut ring = Self { start, capacity, head: 0, len: 0, weighted };
+        if !weighted {
+            for (time, _) in entries {
+                heap.init(start + ring.len, time);
+                ring.len += 1;
+            }
+            return ring;
+        }
+        (1..=capacity).for_each(|node| heap.init(ring.node(node), 0));
+        let add = |node, cost: u64| heap.init(node, heap.get(node).wrapping_add(cost));
+        for (time, cost) in entries.filter(|&(_, cost)| cost > 0) {
+            if ring.len == 0 || ring.time(heap, ring.len - 1) != time {
+                heap.init(start + ring.len, time);
+                ring.len += 1;
+            }
+            add(ring.node(ring.len), cost);
+        }
+        for node in (1..=capacity).filter(|&node| parent(node) <= capacity) {
+            add(ring.node(parent(node)), heap.get(ring.node(node)));
+        }
+        ring
+    }
+
+    #[inline(always)]
+    fn position(&self, index: usize) -> usize {
+        let position = self.head + index;
+        if position >= self.capacity { position - self.capacity } else { position }
+    }
+
+    #[inline(always)]
+    pub(super) fn time(&self, heap: &impl Heap, index: usize) -> u64 {
+        heap.get(self.start + self.position(index))
+    }
+
+    /// The index of the first entry at `time` or later; `len` if there is none.
+    #[inline]
+    pub(super) fn first_since(&self, heap: &impl Heap, time: u64) -> usize {
+        // The answer is nearly always close to the oldest entry, so look there first.
+        let mut bound = 1;
+        while bound <= self.len && self.time(heap, bound - 1) < time {
+            bound *= 2;
+        }
+        first_where(bound / 2, (bound - 1).min(self.len), |index| self.time(heap, index) >= time)
+    }
+
+    /// The heap index of a node of the tree. Nodes count from 1.
+    fn node(&self, node: usize) -> usize {
+        self.start + self.capacity + node - 1
+    }
+
+    /// The sum of the costs at the positions before `end`, modulo 2^64.
+    fn prefix(&self, heap: &impl Heap, mut end: usize) -> u64 {
+        let mut sum = 0u64;
+        while end > 0 {
+            sum = sum.wrapping_add(heap.get(self.node(end)));
+            end &= end - 1;
+        }
+        sum
+    }
+
+    /// A running total before the entry at `index`. Only differences between two of them mean anything.
+    #[inline]
+    pub(super) fn total_before(&self, heap: &impl Heap, index: usize) -> u64 {
+        match self.head + index {
+            _ if !self.weighted => index as u64,
+            end if end <= self.capacity => self.prefix(heap, end),
+            end => self.prefix(heap, self.capacity).wrapping_add(self.prefix(heap, end - self.capacity)),
+        }
+    }
+
+    /// The cost of one entry, or the stale one at the position of an entry to come.
+    #[inline]
+    pub(super) fn cost(&self, heap: &impl Heap, index: usize) -> u64 {
+        if !self.weighted {
+            return 1;
+        }
+        let node = self.position(index) + 1;
+        let (mut cost, mut child) = (heap.get(self.node(node)), node - 1);
+        while child > node & (node - 1) {
+            cost = cost.wrapping_sub(heap.get(self.node(child)));
+            child &= child - 1;
+        }
+        cost
+    }
+
+    /// Adds to the cost of an entry in a weighted ring, modulo 2^64.
+    pub(super) fn add_cost(&self, heap: &impl Heap, index: usize, change: u64) {
+        let mut node = self.position(index) + 1;
+        while change != 0 && node <= self.capacity {
+            heap.set(self.node(node), heap.get(self.node(node)).wrapping_add(change));
+            node = parent(node);
+        }
+    }
+
+    /// Forgets the `count` oldest entries.
+    #[inline(always)]
+    pub(super) fn drop_oldest(&mut self, count: usize) {
+        self.head = self.position(count);
+        self.len -= count;
+    }
+
+    /// Appends an entry to a ring that is not full.
+    #[inline(always)]
+    pub(super) fn push(&mut self, heap: &impl Heap, time: u64, cost: u64) {
+        heap.set(self.start + self.position(self.len), time);
+        if self.weighted {
+            self.add_cost(heap, self.len, cost.wrapping_sub(self.cost(heap, self.len)));
+        }
+        self.len += 1;
+    }
+}
+
+fn parent(node: usize) -> usize {
+    node + (node & node.wrapping_neg())
+}
+
+/// The first index in `low..high` that passes a test which all later ones pass too; `high` if none does.
+#[inline]
+pub(super) fn first_where(mut low: usize, mut high: usize, test: impl Fn(usize) -> bool) -> usize {
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if test(middle) { high = middle } else { low = middle + 1 }
+    }
+    low
+}

@@ -1,0 +1,153 @@
+//! The step behind every verb: when a call's turn is, over all its limits, and how each then stands.
+
+use super::{Backdate, Heap, Kind, LeakyBucket, MAX_DEBT, Meter, Rule, State, with_meter};
+use crate::clock::NEVER;
+use crate::limit::HORIZON_NS;
+use crate::store::{self, Mode, Reading};
+use crate::{MAX_LIMITS, Result};
+
+/// One limit of a call, with what its key has used.
+#[derive(Clone, Copy)]
+pub(crate) struct Account<'a, H> {
+    pub rule: &'a Rule,
+    pub heap: H,
+    pub state: State,
+    /// Whether the state's time was a booking. If not, a time still to come means that the clock is behind.
+    pub booked: bool,
+    pub paused_until: u64,
+    pub cost: u64,
+}
+
+/// What a call comes to.
+pub(crate) struct Turn {
+    /// The clock, or the key's own time if that is later.
+    pub now: u64,
+    /// When the call is to be charged; `None` if it is refused.
+    pub at: Option<u64>,
+    /// When each limit would accept the same call.
+    pub accepts_at: [u64; MAX_LIMITS],
+}
+
+impl Turn {
+    #[inline]
+    pub(crate) fn find<H: Heap>(accounts: &[Account<'_, H>], clock: u64, mode: Mode) -> Result<Self> {
+        let now = accounts.iter().filter(|a| !a.booked).fold(clock, |now, account| now.max(account.state.time));
+        let is_free = accounts.iter().all(|account| account.cost == 0);
+        let (mut turn, mut accepted, mut accepts_at) = (now, true, [0; MAX_LIMITS]);
+        for (account, accepts_at) in accounts.iter().zip(&mut accepts_at) {
+            let fits_at = if is_free { now } else { account.fits_at(now) }.max(account.paused_until);
+            turn = turn.max(fits_at);
+            *accepts_at = match mode {
+                Mode::Reserve { timeout } if account.cost <= account.rule.max_cost => {
+                    fits_at.saturating_sub(timeout).max(account.has_room_at())
+                }
+                _ => fits_at,
+            };
+            accepted &= *accepts_at <= now;
+        }
+        if accepted && turn > now {
+            if turn - now > HORIZON_NS {
+                return Err(store::too_far_ahead("booking"));
+            }
+            accounts.iter().try_for_each(|account| account.check_reach(now, turn))?;
+        }
+        Ok(Self { now, at: accepted.then_some(turn), accepts_at })
+    }
+
+    pub(crate) fn backdate(&self, mode: Mode) -> Backdate {
+        match mode {
+            _ if self.at > Some(self.now) => Backdate::Rounding,
+            Mode::Release(backdate) => backdate,
+            _ => Backdate::No,
+        }
+    }
+}
+
+impl<H: Heap> Account<'_, H> {
+    /// The first time from `now` on at which the cost fits, after any booked turn.
+    #[inline]
+    fn fits_at(&self, now: u64) -> u64 {
+        let Self { rule, ref heap, ref state, cost, .. } = *self;
+        let from = now.max(state.time);
+        with_meter!(rule.kind, M => match cost {
+            0 => from,
+            _ if cost > rule.max_cost => NEVER,
+            _ if M::fits(rule, state, heap, from, cost) => from,
+            _ => M::earliest(rule, state, heap, from, cost),
+        })
+    }
+
+    /// From when a leaky bucket can queue the cost. Without a capacity, only the horizon bounds it.
+    fn has_room_at(&self) -> u64 {
+        let is_bounded = self.rule.kind == Kind::LeakyBucket && self.rule.has_capacity && self.cost > 0;
+        if is_bounded { LeakyBucket::has_room_at(self.rule, &self.state, self.cost) } else { 0 }
+    }
+
+    /// An error if charging the cost at `at`, whether it fits or not, would leave the key owing too much.
+    pub(crate) fn check_reach(&self, now: u64, at: u64) -> Result<()> {
+        let Self { rule, ref heap, ref state, cost, .. } = *self;
+        with_meter!(rule.kind, M => {
+            if M::used(rule, state, heap, at).saturating_add(cost) > MAX_DEBT {
+                return Err(store::too_much_debt());
+            }
+            // A bucket's charge writes nothing to the heap, so it can be tried out.
+            let idle_at = || M::idle_at(rule, &M::charge(rule, state, heap, at, cost, Backdate::No), heap);
+            if rule.kind.is_bucket() && rule.count > 0 && cost > 0 && idle_at().saturating_sub(now) > HORIZON_NS {
+                return Err(store::too_far_ahead("charge"));
+            }
+        });
+        Ok(())
+    }
+
+    /// The words of heap that `charge` would allocate.
+    #[inline]
+    pub(crate) fn words_to_charge(&self, at: u64) -> usize {
+        let Self { rule, ref heap, ref state, cost, .. } = *self;
+        with_meter!(rule.kind, M => M::words_to_charge(rule, state, heap, at, cost))
+    }
+
+    #[inline]
+    pub(crate) fn charge(&mut self, now: u64, at: u64, backdate: Backdate) {
+        let Self { rule, ref heap, ref state, cost, .. } = *self;
+        self.state = with_meter!(rule.kind, M => M::charge(rule, state, heap, at, cost, backdate));
+        self.booked = at > now;
+    }
+
+    /// The most words of heap that refunds would allocate.
+    pub(crate) fn words_to_refund(&self) -> usize {
+        with_meter!(self.rule.kind, M => M::words_to_refund(self.rule, &self.state, &self.heap))
+    }
+
+    /// Gives back the cost, out of the charge made at `at`.
+    pub(crate) fn refund(&mut self, now: u64, at: u64) {
+        let Self { rule, ref heap, ref state, cost, .. } = *self;
+        self.state = with_meter!(rule.kind, M => M::refund(rule, state, heap, at, cost, state.time > now));
+    }
+
+    /// How the limit stands at the key's time `now`. Waits count from `clock`, which the caller sleeps by.
+    #[inline]
+    pub(crate) fn reading(&self, clock: u64, now: u64, accepts_at: u64) -> Reading {
+        with_meter!(self.rule.kind, M => self.reading_by::<M>(clock, now, accepts_at))
+    }
+
+    /// [`reading`](Self::reading), for a caller that knows the rule's meter.
+    #[inline(always)]
+    pub(crate) fn reading_by<M: Meter>(&self, clock: u64, now: u64, accepts_at: u64) -> Reading {
+        let Self { rule, ref heap, ref state, paused_until, .. } = *self;
+        let is_held = state.time.max(paused_until) > now;
+        let remaining = if is_held { 0 } else { rule.remaining(M::used(rule, state, heap, now)) };
+        let until = |time| until(clock, now, time);
+        let idle_after = until(M::idle_at(rule, state, heap));
+        Reading { retry_after: until(accepts_at), idle_after, paused_for: until(paused_until), remaining }
+    }
+}
+
+/// The wait until `time`; 0 if the key's time has reached it.
+#[inline(always)]
+pub(crate) fn until(clock: u64, now: u64, time: u64) -> u64 {
+    match time {
+        NEVER => NEVER,
+        _ if time <= now => 0,
+        _ => time - clock,
+    }
+}

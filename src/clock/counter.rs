@@ -1,0 +1,101 @@
+//! The uptime, read from the CPU's counter between readings of the kernel's clock.
+//!
+//! `clock_gettime` fences, which stops the cache misses of consecutive calls from overlapping. The counter
+//! does not, but it may stop in suspend, so it only ever bridges half a millisecond.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{Mutex, OnceLock};
+
+use crate::sys;
+
+const BRIDGE_NS: u64 = 500_000;
+/// A reading of the kernel's clock that took more ticks was interrupted, and pairs badly with the counter.
+const CLEAN_READING_TICKS: u64 = 1000;
+
+/// The last kernel reading. `ticks` is 0 while the rest changes, so it also serves as a sequence lock.
+#[repr(align(64))]
+struct Anchor {
+    ticks: AtomicU64,
+    uptime: AtomicU64,
+    /// Nanoseconds per tick, times 2^32.
+    scale: AtomicU64,
+    /// How many ticks may be bridged; 0 while the scale is in doubt.
+    reach: AtomicU64,
+}
+
+static ANCHOR: Anchor = Anchor {
+    ticks: AtomicU64::new(0),
+    uptime: AtomicU64::new(0),
+    scale: AtomicU64::new(0),
+    reach: AtomicU64::new(0),
+};
+
+#[inline(always)]
+fn read_counter() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Nanoseconds since boot, suspend included.
+#[inline(always)]
+pub(crate) fn uptime_ns() -> u64 {
+    let ticks = ANCHOR.ticks.load(Acquire);
+    let elapsed = read_counter().wrapping_sub(ticks);
+    let bridged = elapsed.wrapping_mul(ANCHOR.scale.load(Relaxed)) >> 32;
+    let uptime = ANCHOR.uptime.load(Relaxed).wrapping_add(bridged);
+    let in_reach = elapsed < ANCHOR.reach.load(Relaxed);
+    fence(Acquire);
+    if in_reach && ANCHOR.ticks.load(Relaxed) == ticks { uptime } else { ask_kernel() }
+}
+
+#[cold]
+#[inline(never)]
+fn ask_kernel() -> u64 {
+    let before = read_counter();
+    let uptime = sys::uptime_ns();
+    let ticks = read_counter();
+    if ticks.wrapping_sub(before) < CLEAN_READING_TICKS {
+        move_anchor(ticks, uptime);
+    }
+    uptime
+}
+
+fn move_anchor(ticks: u64, uptime: u64) {
+    static MOVING: Mutex<()> = Mutex::new(());
+    static TRUSTED: OnceLock<bool> = OnceLock::new();
+    // Never waiting keeps this safe after a fork: at worst the child always asks the kernel.
+    let Ok(_moving) = MOVING.try_lock() else { return };
+    let elapsed_ns = uptime.saturating_sub(ANCHOR.uptime.load(Relaxed));
+    if elapsed_ns < BRIDGE_NS / 2 || !TRUSTED.get_or_init(sys::trusts_cpu_counter) {
+        return;
+    }
+    let elapsed_ticks = ticks.wrapping_sub(ANCHOR.ticks.load(Relaxed)).max(1);
+    let scale = ((u128::from(elapsed_ns) << 32) / u128::from(elapsed_ticks)) as u64;
+    // Two spans in a row must agree, which those around a suspend or a migration do not.
+    let steady = scale.abs_diff(ANCHOR.scale.load(Relaxed)) < scale / 2048;
+
+    ANCHOR.ticks.store(0, Relaxed);
+    fence(Release);
+    ANCHOR.uptime.store(uptime, Relaxed);
+    ANCHOR.scale.store(scale, Relaxed);
+    ANCHOR.reach.store(if steady { (BRIDGE_NS << 32) / scale } else { 0 }, Relaxed);
+    ANCHOR.ticks.store(ticks, Release);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stays_within_two_microseconds_of_the_kernel() {
+        let end = sys::uptime_ns() + 50_000_000;
+        loop {
+            let (before, ours, after) = (sys::uptime_ns(), uptime_ns(), sys::uptime_ns());
+            assert!(before - 2000 <= ours && ours <= after + 2000, "{ours} is outside {before}..{after}");
+            if after > end {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Time, as nanoseconds since the Unix epoch.
+
+#[cfg(target_arch = "x86_64")]
+mod counter;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::{Duration, SystemTime};
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) use crate::sys::uptime_ns;
+use crate::{Error, ErrorKind, Result};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use counter::uptime_ns;
+
+/// A time that never comes, or a wait that never ends.
+pub(crate) const NEVER: u64 = u64::MAX;
+
+/// A duration in nanoseconds; [`NEVER`] if it is longer than that.
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(NEVER)
+}
+
+/// Where a store takes its time from.
+#[derive(Clone)]
+pub(crate) enum Clock {
+    /// The uptime, plus the wall-clock time of the boot as it was read once.
+    Real { boot_time: u64 },
+    Manual(ManualClock),
+}
+
+impl Clock {
+    /// The wall-clock time at which the uptime was 0, modulo 2^64.
+    pub(crate) fn boot_time() -> u64 {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos).min(ManualClock::MAX_NS);
+        wall.wrapping_sub(crate::sys::uptime_ns())
+    }
+
+    #[inline(always)]
+    pub(crate) fn now(&self) -> u64 {
+        match self {
+            Self::Real { boot_time } => uptime_ns().wrapping_add(*boot_time),
+            Self::Manual(clock) => clock.now_ns(),
+        }
+    }
+}
+
+/// A clock that moves only when it is told to, for tests and replays. Clones share one time.
+///
+/// [`Limiter::wait`](crate::Limiter::wait) moves it forward instead of sleeping.
+///
+/// ```
+/// use std::time::Duration;
+/// use rlimit::{Limiter, ManualClock};
+///
+/// let clock = ManualClock::default();
+/// let limiter = Limiter::builder("1/hour").clock(clock.clone()).build()?;
+/// assert!(limiter.allow("key", 1)?);
+/// assert!(!limiter.allow("key", 1)?);
+/// clock.advance(Duration::from_secs(3600))?;
+/// assert!(limiter.allow("key", 1)?);
+/// # Ok::<(), rlimit::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct ManualClock(Arc<AtomicU64>);
+
+impl ManualClock {
+    /// The latest time that a clock can show: early in the year 2116.
+    pub const MAX_NS: u64 = 1 << 62;
+
+    /// A clock that shows `start_ns`, in nanoseconds since the Unix epoch.
+    pub fn new(start_ns: u64) -> Result<Self> {
+        Ok(Self(Arc::new(AtomicU64::new(in_range(start_ns)?))))
+    }
+
+    /// The time, in nanoseconds since the Unix epoch.
+    #[inline]
+    pub fn now_ns(&self) -> u64 {
+        self.0.load(Acquire)
+    }
+
+    /// Sets the time. Moving it back is an error.
+    pub fn set_now_ns(&self, now_ns: u64) -> Result<()> {
+        match self.advance_to(now_ns)? {
+            before if before > now_ns => {
+                let message = format!("a clock cannot move back, from {before} ns to {now_ns} ns");
+                Err(Error::new(ErrorKind::Range, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves the time forward.
+    pub fn advance(&self, duration: Duration) -> Result<()> {
+        let later = |now: u64| in_range(now.saturating_add(nanos(duration))).ok();
+        self.0.fetch_update(AcqRel, Acquire, later).map(drop).map_err(|_| past_the_end())
+    }
+
+    /// Moves the time up to `now_ns` unless it is already later, and gives the time before.
+    pub(crate) fn advance_to(&self, now_ns: u64) -> Result<u64> {
+        Ok(self.0.fetch_max(in_range(now_ns)?, AcqRel))
+    }
+}
+
+fn in_range(time: u64) -> Result<u64> {
+    if time <= ManualClock::MAX_NS { Ok(time) } else { Err(past_the_end()) }
+}
+
+fn past_the_end() -> Error {
+    Error::new(ErrorKind::Range, "a clock cannot pass 2^62 ns since the epoch (the year 2116)")
+}
+
+impl fmt::Debug for ManualClock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManualClock").field("now_ns", &self.now_ns()).finish()
+    }
+}

@@ -1,0 +1,133 @@
+//! The verbs that correct, pause, forget and reconfigure.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use super::Limiter;
+use crate::clock::nanos;
+use crate::fork::lock;
+use crate::limit::HORIZON_NS;
+use crate::plan::Plan;
+use crate::store::{self, Context, Store, Target};
+use crate::ticket::{Issuer, Ticket};
+use crate::{Cost, Decision, IntoLimits, Key, Result, Stats};
+
+impl Limiter {
+    /// Sets the cost of an admitted call, once it is known. A cost of 0 gives it all back.
+    ///
+    /// Extra cost is charged now, even into debt. Cost that is given back returns to the window it was taken
+    /// from, if that still counts.
+    ///
+    /// ```
+    /// let llm = rlimit::Limiter::new("requests: 60/minute; tokens: 9000/minute")?;
+    /// let mut call = llm.hit("", [("tokens", 9000)])?;
+    /// llm.settle(&mut call, [("tokens", 1200)])?;
+    /// assert!(llm.allow("", [("tokens", 7800)])?);
+    /// # Ok::<(), rlimit::Error>(())
+    /// ```
+    pub fn settle<'a>(&self, decision: &mut Decision, cost: impl Into<Cost<'a>>) -> Result<()> {
+        self.settle_ticket(&mut decision.ticket, &cost.into())
+    }
+
+    pub(crate) fn settle_ticket(&self, ticket: &mut Ticket, cost: &Cost<'_>) -> Result<()> {
+        let plan = self.core.plan.load();
+        let mut corrections = ticket.corrections(self.core.serial, &plan, cost)?;
+        let settled = match (ticket.issuer, &self.core.local) {
+            _ if self.core.closed.load(Relaxed) => Err(store::closed()),
+            _ if corrections.is_empty() => return Ok(()),
+            (Issuer::Store, _) => self.ask(&plan, |store, context| store.settle(context, &mut corrections)),
+            (Issuer::Local, Some(local)) => local.settle(Context { plan: &plan, may_block: true }, &mut corrections),
+            _ => return Ok(()),
+        };
+        match settled {
+            Ok(()) => ticket.record(&plan, &corrections),
+            Err(error) if self.absorbs(&error) => {}
+            Err(error) => return Err(error),
+        }
+        self.core.queues.get().nudge(corrections.iter().map(|correction| correction.key));
+        Ok(())
+    }
+
+    /// Refuses the key for this long: a ban, or an upstream's `Retry-After`. It never shortens a pause.
+    ///
+    /// Keys by label need not name every label.
+    pub fn pause<'a>(&self, key: impl Into<Key<'a>>, duration: Duration) -> Result<()> {
+        let duration = nanos(duration);
+        if duration > HORIZON_NS {
+            return Err(store::too_far_ahead("pause"));
+        }
+        self.change_keys(&key.into(), |store, context, targets| store.pause(context, targets, duration))
+    }
+
+    /// Forgets a key's usage, bookings and pause. Keys by label need not name every label.
+    pub fn reset<'a>(&self, key: impl Into<Key<'a>>) -> Result<()> {
+        self.change_keys(&key.into(), |store, context, targets| store.reset(context, targets))
+    }
+
+    /// Forgets every key.
+    pub fn clear(&self) -> Result<()> {
+        self.change(&self.core.plan.load(), |store, context| store.clear(context))?;
+        self.core.queues.get().nudge_all();
+        Ok(())
+    }
+
+    /// Changes the limits, for this limiter and its clones, while other threads go on calling.
+    ///
+    /// A limit whose label, algorithm, period, offset and refill stay keeps what each key has used. Changing a
+    /// bucket's count visits every key, so that it drains at the old rate until now and at the new one after.
+    pub fn set_limits(&self, limits: impl IntoLimits) -> Result<()> {
+        let plan = Arc::new(Plan::new(limits.into_limits()?));
+        let changing = lock(self.core.changing.get());
+        let old = self.core.plan.load_full();
+        self.change(&plan, |store, context| store.change_limits(context, &old))?;
+        self.core.plan.store(plan);
+        self.core.set_route();
+        drop(changing);
+        self.core.queues.get().nudge_all();
+        Ok(())
+    }
+
+    /// Counts what the store holds, which takes time in proportion.
+    ///
+    /// If the store fails, that is counted in `store_errors` and the other figures are 0, or those of the
+    /// stand-in of [`OnError::Local`](crate::OnError::Local).
+    pub fn stats(&self) -> Result<Stats> {
+        let plan = self.core.plan.load();
+        let stats = match (self.ask(&plan, |store, context| store.stats(context)), &self.core.local) {
+            (Err(error), Some(local)) if error.kind().is_store() => local.stats(Context { plan: &plan, may_block: true })?,
+            (Err(error), None) if error.kind().is_store() => Stats::default(),
+            (stats, _) => stats?,
+        };
+        Ok(Stats { store_errors: self.core.store_errors.load(Relaxed), ..stats })
+    }
+
+    /// Lets go of the store now, and not when the last clone is dropped. Waiters and later calls get an error.
+    pub fn close(&self) {
+        let changing = lock(self.core.changing.get());
+        self.core.closed.store(true, Release);
+        self.core.set_route();
+        self.core.store.close();
+        self.core.local.iter().for_each(Store::close);
+        drop(changing);
+        self.core.queues.get().nudge_all();
+    }
+
+    fn change_keys(&self, key: &Key<'_>, call: impl Fn(&dyn Store, Context<'_>, &[Target]) -> Result<()>) -> Result<()> {
+        self.change(&self.core.plan.load(), |store, context| {
+            let targets = context.plan.targets(store, key)?;
+            call(store, context, &targets)?;
+            self.core.queues.get().nudge(targets.iter().map(|target| target.key));
+            Ok(())
+        })
+    }
+
+    /// Makes a change in the store, and in its stand-in too, so that it holds when the store fails later.
+    fn change(&self, plan: &Plan, call: impl Fn(&dyn Store, Context<'_>) -> Result<()>) -> Result<()> {
+        match (self.ask(plan, &call), &self.core.local) {
+            (Err(error), _) if !self.absorbs(&error) => Err(error),
+            (_, Some(local)) => call(local, Context { plan, may_block: true }),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The limits in use, and how a call's keys and costs are shared out among them.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use crate::algorithm::{Kind, Rule};
+use crate::limit::quote;
+use crate::store::{KeyId, Part, Store, Target};
+use crate::{Cost, Error, ErrorKind, Key, Limits, MAX_COST, Result};
+
+/// One value for each limit, in order.
+pub(crate) type PerLimit<T> = SmallVec<[T; 4]>;
+
+/// The label of a limit that has none, and the scope of a pause that holds for every label.
+pub(crate) const NO_LABEL: u64 = 0;
+
+pub(crate) struct Plan {
+    pub limits: Limits,
+    pub entries: Vec<Entry>,
+}
+
+/// One limit, as stores see it.
+pub(crate) struct Entry {
+    /// In nanoseconds.
+    pub rule: Rule,
+    /// Limits with one identity share their usage.
+    pub identity: u64,
+    pub label: u64,
+}
+
+/// A number that stands for a label or an identity. It is stored, so it never changes; it is never 0 or 1.
+pub(crate) fn fingerprint(text: &str) -> u64 {
+    rapidhash::v3::rapidhash_v3(text.as_bytes()).max(2)
+}
+
+pub(crate) fn check_cost(cost: u64) -> Result<u64> {
+    if cost <= MAX_COST {
+        return Ok(cost);
+    }
+    Err(Error::new(ErrorKind::Range, format!("a cost is from 0 to 2^48, not {cost}")))
+}
+
+/// An error unless every label is known and none is given twice.
+pub(crate) fn check_labels<T>(pairs: &[(Cow<'_, str>, T)], is_known: impl Fn(&str) -> bool) -> Result<()> {
+    for (index, (label, _)) in pairs.iter().enumerate() {
+        if !is_known(label) {
+            return Err(Error::new(ErrorKind::Label, format!("no limit has the label {}", quote(label))));
+        }
+        if pairs[..index].iter().any(|(earlier, _)| earlier == label) {
+            return Err(Error::new(ErrorKind::Label, format!("the label {} is given twice", quote(label))));
+        }
+    }
+    Ok(())
+}
+
+impl Plan {
+    pub(crate) fn new(limits: Limits) -> Self {
+        let entries = limits.iter().map(|limit| Entry {
+            rule: Rule::of(limit, 1),
+            identity: fingerprint(&limit.identity()),
+            label: limit.label().map_or(NO_LABEL, fingerprint),
+        });
+        Self { entries: entries.collect(), limits }
+    }
+
+    pub(crate) fn index_of(&self, identity: u64) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.identity == identity)
+    }
+
+    /// The key and the cost for each limit.
+    #[inline]
+    pub(crate) fn parts(&self, store: &dyn Store, key: &Key<'_>, cost: &Cost<'_>) -> Result<PerLimit<Part>> {
+        if let Cost::ByLabel(costs) = cost {
+            self.check_labels(costs)?;
+        }
+        let one_key = match key {
+            Key::One(key) => store.identify(key),
+            Key::ByLabel(keys) => self.check_labels(keys).map(|()| KeyId::default())?,
+        };
+        let mut parts = PerLimit::new();
+        for (index, limit) in self.limits.iter().enumerate() {
+            let key = match key {
+                Key::One(_) => one_key,
+                Key::ByLabel(keys) => store.identify(find(keys, limit.label()).ok_or_else(|| no_key(limit.label()))?),
+            };
+            let cost = match cost {
+                Cost::One(cost) => *cost,
+                Cost::ByLabel(costs) => find(costs, limit.label()).map_or(1, |cost| *cost),
+            };
+            if cost > self.entries[index].rule.max_cost {
+                self.check_large_cost(index, cost)?;
+            }
+            parts.push(Part { key, cost });
+        }
+        Ok(parts)
+    }
+
+    /// Tells a cost that is an error from one that merely never fits.
+    #[cold]
+    fn check_large_cost(&self, index: usize, cost: u64) -> Result<()> {
+        check_cost(cost)?;
+        let rule = &self.entries[index].rule;
+        if rule.kind == Kind::LeakyBucket && rule.count > 0 && !rule.has_capacity {
+            let message = format!("a cost of {cost} would take over 100 years to drain at {}", self.limits[index]);
+            return Err(Error::new(ErrorKind::Range, message));
+        }
+        Ok(())
+    }
+
+    /// The keys that `reset` or `pause` is given, which need not name every label.
+    pub(crate) fn targets(&self, store: &dyn Store, key: &Key<'_>) -> Result<PerLimit<Target>> {
+        let target = |label, key: &[u8]| Target { label, key: store.identify(key) };
+        match key {
+            Key::One(key) => Ok([target(NO_LABEL, key)].into_iter().collect()),
+            Key::ByLabel(keys) if keys.is_empty() => Err(no_key(None)),
+            Key::ByLabel(keys) => {
+                self.check_labels(keys)?;
+                Ok(keys.iter().map(|(label, key)| target(fingerprint(label), key)).collect())
+            }
+        }
+    }
+
+    fn check_labels<T>(&self, pairs: &[(Cow<'_, str>, T)]) -> Result<()> {
+        check_labels(pairs, |label| self.limits.iter().any(|limit| limit.label() == Some(label)))
+    }
+}
+
+fn find<'a, T>(pairs: &'a [(Cow<'_, str>, T)], label: Option<&str>) -> Option<&'a T> {
+    pairs.iter().find(|(given, _)| Some(&**given) == label).map(|(_, value)| value)
+}
+
+#[cold]
+fn no_key(label: Option<&str>) -> Error {
+    let which = label.map_or("any label".into(), |label| format!("the label {}", quote(label)));
+    Error::new(ErrorKind::Label, format!("no key is given for {which}"))
+}

@@ -1,0 +1,109 @@
+//! Which store a name and a store's text stand for.
+
+use std::fmt;
+use std::path::{self, PathBuf};
+use std::time::Duration;
+
+use super::shared::{self, SharedStore};
+use super::{PrivateStore, Settings, Store};
+use crate::limit::{parse_duration, quote};
+use crate::plan::Plan;
+use crate::{Error, ErrorKind, Result};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub(crate) enum Address {
+    Memory,
+    Shared(shared::Location),
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Option, message)
+}
+
+impl Address {
+    pub(crate) fn parse(name: Option<&str>, store: Option<&str>) -> Result<Self> {
+        let name = name.map(check_name).transpose()?;
+        let store = store.map_or(if name.is_some() { "shared" } else { "memory" }, str::trim);
+        let (scheme, rest) = store.split_at(store.find([':', '?']).unwrap_or(store.len()));
+        let name = || name.ok_or_else(|| invalid("a store that is shared needs a name, such as name=\"api\""));
+        match scheme.to_ascii_lowercase().as_str() {
+            "memory" if matches!(rest, "" | "://") => Ok(Self::Memory),
+            "shared" => {
+                let (folder, query) = rest.strip_prefix(':').unwrap_or(rest).split_once('?').unzip();
+                let folder = folder.unwrap_or(rest.trim_start_matches(':'));
+                let timeout = match query.map(|query| query.strip_prefix("timeout=")) {
+                    None => DEFAULT_TIMEOUT,
+                    Some(Some(text)) => parse_timeout(text)?,
+                    Some(None) => return Err(invalid("the only option of a shared store is ?timeout=, as in ?timeout=50ms")),
+                };
+                Ok(Self::Shared(shared::Location { name: name()?.into(), folder: absolute(folder)?, timeout }))
+            }
+            // The text may hold a password, so it stays out of the message.
+            _ => Err(invalid(
+                "unknown store: use \"memory\", \"shared:/some/dir\", or a URL that starts with \
+                 redis://, rediss://, redis+unix:// or redis+cluster://",
+            )),
+        }
+    }
+
+    pub(crate) fn open(&self, plan: &Plan, settings: Settings) -> Result<Box<dyn Store>> {
+        Ok(match self {
+            Self::Memory => Box::new(PrivateStore::new(plan, settings)?),
+            Self::Shared(location) => Box::new(SharedStore::open(location.clone(), plan, settings)?),
+        })
+    }
+
+    /// Deletes the state, that of manual clocks too.
+    pub(crate) fn remove(&self) -> Result<()> {
+        match self {
+            Self::Memory => Ok(()),
+            Self::Shared(location) => shared::remove(location),
+        }
+    }
+
+    /// How long the store may take to answer.
+    pub(crate) fn timeout(&self) -> Duration {
+        match self {
+            Self::Memory => DEFAULT_TIMEOUT,
+            Self::Shared(location) => location.timeout,
+        }
+    }
+
+    /// Whether every call waits for the network.
+    pub(crate) fn is_remote(&self) -> bool {
+        !matches!(self, Self::Memory | Self::Shared(_))
+    }
+}
+
+/// The store's text, without any password.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory => f.write_str("memory"),
+            Self::Shared(shared::Location { folder: None, .. }) => f.write_str("shared"),
+            Self::Shared(shared::Location { folder: Some(folder), .. }) => write!(f, "shared:{}", folder.display()),
+        }
+    }
+}
+
+fn check_name(name: &str) -> Result<&str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(name);
+    }
+    Err(invalid(format!("a name is 1 to 64 of A-Z a-z 0-9 . _ -, not {}", quote(name))))
+}
+
+pub(super) fn parse_timeout(text: &str) -> Result<Duration> {
+    let timeout = parse_duration(text).ok().filter(|timeout| !timeout.is_zero() && *timeout <= MAX_TIMEOUT);
+    timeout.ok_or_else(|| invalid("a store's timeout is from 1us to 1h, with its unit, as in ?timeout=50ms"))
+}
+
+/// The folder stays the same when the process changes its working directory.
+fn absolute(folder: &str) -> Result<Option<PathBuf>> {
+    let folder = (!folder.is_empty()).then(|| path::absolute(folder)).transpose();
+    folder.map_err(|error| invalid(format!("the store's folder cannot be found: {error}")))
+}

@@ -1,0 +1,99 @@
+//! Where blocks go in the file.
+//!
+//! Free space is whatever lies between the shards' blocks, so there is no allocator for a crash to corrupt.
+//! After the last block there is always scratch space for the largest, so a full store can still evict.
+
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::header::header_bytes;
+use super::mapping::Mapping;
+use crate::store::table::{Memory, Shape, Shard, damaged};
+use crate::{Result, sys};
+
+/// The file grows by at least this much while it can, since each step is a system call.
+const GROWTH_BYTES: u64 = 256 << 10;
+
+impl Mapping {
+    pub(super) fn max_bytes(&self) -> u64 {
+        self.header().max_bytes.load(Relaxed).min(self.mapped_bytes as u64)
+    }
+
+    /// Builds a shard's new block in the scratch space, then moves it into place.
+    pub(super) fn place_block(
+        &self,
+        shard: &Shard,
+        words: usize,
+        may_block: bool,
+        build: &mut dyn FnMut(&[AtomicU64], &Shape),
+    ) -> Result<bool> {
+        let space = &self.header().space;
+        self.acquire(&space.lock, may_block)?;
+        let _held = space.lock.held();
+        let Some((start, scratch)) = self.find_place(shard, words as u64) else { return Ok(false) };
+        let block = self.range(scratch, words).ok_or_else(damaged)?;
+        block.iter().for_each(|word| word.store(0, Relaxed));
+        build(block, &space.shape);
+        space.from.store(scratch, Relaxed);
+        space.to.store(start, Relaxed);
+        let index = self.shards().iter().position(|other| ptr::eq(other, shard)).unwrap_or_default();
+        space.moving.store(index as u32 + 1, Release);
+        self.finish_move();
+        Ok(true)
+    }
+
+    /// Completes the move in progress, if there is one. If it is cut short it can be run again.
+    pub(super) fn finish_move(&self) {
+        let space = &self.header().space;
+        let shard = self.shards().get((space.moving.load(Acquire) as usize).wrapping_sub(1));
+        let (start, in_use) = (space.to.load(Relaxed), space.shape.heap_top.load(Relaxed) as usize);
+        if let (Some(shard), Some(from), Some(to)) = (shard, self.range(space.from.load(Relaxed), in_use), self.range(start, in_use)) {
+            to.iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Release));
+            shard.start.store(start, Release);
+            shard.shape.copy_from(&space.shape);
+        }
+        space.moving.store(0, Release);
+    }
+
+    /// Where the new block and its scratch copy go, in words, having grown the file to hold them.
+    fn find_place(&self, shard: &Shard, words: u64) -> Option<(u64, u64)> {
+        let extent = |shard: &Shard| (shard.start.load(Relaxed).min(u64::MAX / 32), shard.shape.words() as u64);
+        let (old_start, old_words) = extent(shard);
+        let mut others: Vec<_> = self.shards().iter().filter(|&other| !ptr::eq(other, shard)).map(extent).collect();
+        let end_of_old = others.iter().fold(old_start + old_words, |end, (start, words)| end.max(start + words));
+        if words <= old_words {
+            return Some((old_start, end_of_old));
+        }
+        let budget = self.budget();
+        let spent: usize = others.iter().map(|&(_, words)| budget.share(words as usize)).sum();
+        // A block needs as much again in scratch space, and must leave some for the other shards.
+        let most = budget.total / if others.is_empty() { 2 } else { 3 };
+        if spent + budget.share(words as usize) > budget.total || words as usize > most {
+            return None;
+        }
+        others.sort_unstable();
+        let mut start = (header_bytes(self.shards().len()) / 8) as u64;
+        for &(taken, taken_words) in &others {
+            if start + words <= taken {
+                break;
+            }
+            start = start.max(taken + taken_words);
+        }
+        let scratch = end_of_old.max(start + words);
+        let largest = others.iter().fold(words, |largest, &(_, words)| largest.max(words));
+        self.grow_file((scratch + largest) * 8).then_some((start, scratch))
+    }
+
+    /// Backs the file up to `bytes`, or gives `false` if the bound or the file system does not allow it.
+    fn grow_file(&self, bytes: u64) -> bool {
+        let (file_bytes, max_bytes) = (&self.header().file_bytes, self.max_bytes());
+        let backed = file_bytes.load(Relaxed);
+        if bytes > max_bytes || bytes <= backed {
+            return bytes <= max_bytes;
+        }
+        let mut sizes = [bytes.max(backed + GROWTH_BYTES).min(max_bytes), bytes].into_iter();
+        let grown = sizes.find(|&size| self.with_file(|file| sys::allocate(file, backed, size)).is_ok());
+        grown.inspect(|&size| file_bytes.store(size, Release)).is_some()
+    }
+}

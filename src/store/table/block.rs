@@ -1,0 +1,270 @@
+//! A shard's block of words: slots, a control byte for each, a heap for logs, and a journal at the far end.
+//!
+//! Slots are only ever filled, never emptied; a rebuild makes a new block. A key's records all have its hash,
+//! so one probe finds every one of them.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::group::{GROUP, Group};
+use super::shard::Shape;
+use crate::algorithm::{Heap, State};
+
+const SLOT_WORDS: usize = 4;
+/// The low byte of a slot's first word is its tag and this flag. The hash's own low byte chose the shard.
+const LOW_BYTE: u64 = 0xff;
+/// Set while the key has a pause record, which the lane does not look for.
+pub(super) const PAUSED: u64 = 0x80;
+/// In a slot's second word: the time was a booking.
+const BOOKED: u64 = 1 << 63;
+/// The most journal words that writing one record takes, its log's tree included.
+pub(super) const JOURNAL_WORDS: usize = 2 * (SLOT_WORDS + 2 + 32);
+
+/// The first word of a record.
+#[inline(always)]
+pub(super) fn record_id(hash: u64, tag: u8) -> u64 {
+    hash & !LOW_BYTE | u64::from(tag)
+}
+
+#[inline(always)]
+pub(super) fn same_key(a: u64, b: u64) -> bool {
+    a ^ b <= LOW_BYTE
+}
+
+#[inline(always)]
+pub(super) fn tag_of(id: u64) -> u8 {
+    (id & LOW_BYTE & !PAUSED) as u8
+}
+
+/// The control byte of a full slot; that of an empty one is 0.
+#[inline(always)]
+fn control(hash: u64) -> u8 {
+    ((hash >> 8) as u8).max(1)
+}
+
+/// The slot at which the probe for a hash starts.
+#[inline(always)]
+fn home(hash: u64, capacity: usize) -> usize {
+    (((hash >> 32) * (capacity as u64).wrapping_sub(GROUP as u64 - 1).min(u32::MAX.into())) >> 32) as usize
+}
+
+/// The words that the slots and their control bytes take.
+#[inline(always)]
+pub(super) fn table_words(capacity: usize) -> usize {
+    capacity * SLOT_WORDS + capacity.div_ceil(8)
+}
+
+/// The addresses that a probe reads first. They are only hints, so the block need not be locked.
+#[inline(always)]
+pub(super) fn first_reads(block: *const AtomicU64, capacity: usize, hash: u64) -> [*const u8; 2] {
+    let home = home(hash, capacity);
+    let controls = block.wrapping_add(capacity * SLOT_WORDS).cast::<u8>();
+    [controls.wrapping_add(home), block.wrapping_add(home * SLOT_WORDS).cast()]
+}
+
+/// Where a probe ended.
+pub(super) enum Probe {
+    Found(usize),
+    /// The first empty slot on the way.
+    Vacant(usize),
+    /// There is no empty slot, which takes a damaged file.
+    Full,
+}
+
+/// With `JOURNAL`, each write is noted first, so that a call that dies part-way can be undone.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a, const JOURNAL: bool> {
+    words: &'a [AtomicU64],
+    capacity: usize,
+    shape: &'a Shape,
+}
+
+impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
+    /// A view of a block; `None` if there is no block, or the shape does not fit the words.
+    #[inline(always)]
+    pub(super) fn new(words: &'a [AtomicU64], shape: &'a Shape) -> Option<Self> {
+        let capacity = shape.capacity.load(Relaxed) as usize;
+        (capacity >= GROUP && table_words(capacity) <= words.len()).then_some(Self { words, capacity, shape })
+    }
+
+    /// Lays out zeroed words as a block with no keys.
+    pub(super) fn format(words: &'a [AtomicU64], shape: &'a Shape, capacity: usize, room: usize) -> Option<Self> {
+        shape.words.store(words.len() as u32, Relaxed);
+        shape.capacity.store(capacity as u32, Relaxed);
+        shape.room.store(room as u32, Relaxed);
+        shape.heap_top.store(table_words(capacity) as u32, Relaxed);
+        Self::new(words, shape)
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Whether this many slots can be filled, and this many words taken for logs and the journal.
+    #[inline(always)]
+    pub(super) fn has_room(&self, slots: usize, words: usize) -> bool {
+        (slots == 0 || slots <= self.shape.room.load(Relaxed) as usize)
+            && (words == 0 || self.shape.heap_top.load(Relaxed) as usize + words <= self.words.len())
+    }
+
+    /// Shows `visit` each slot whose control byte matches the hash, with its id, until it gives `true`.
+    #[inline(always)]
+    pub(super) fn probe(&self, hash: u64, mut visit: impl FnMut(usize, u64) -> bool) -> Probe {
+        let last = self.capacity - GROUP;
+        let mut position = home(hash, self.capacity);
+        for _ in 0..self.capacity / GROUP + 2 {
+            let group = self.group(position);
+            for offset in group.matching(control(hash)) {
+                if visit(position + offset, self.id(position + offset)) {
+                    return Probe::Found(position + offset);
+                }
+            }
+            if let Some(offset) = group.matching(0).next() {
+                return Probe::Vacant(position + offset);
+            }
+            position = if position == last { 0 } else { last.min(position + GROUP) };
+        }
+        Probe::Full
+    }
+
+    /// Shows `visit` each record of a key. It may see one twice.
+    #[inline]
+    pub(super) fn each_record(&self, hash: u64, mut visit: impl FnMut(usize, u64)) {
+        self.probe(hash, |slot, id| {
+            if same_key(id, hash) {
+                visit(slot, id);
+            }
+            false
+        });
+    }
+
+    /// The slots that are filled.
+    pub(super) fn filled(&self) -> impl Iterator<Item = usize> {
+        let controls = &self.words[self.capacity * SLOT_WORDS..table_words(self.capacity)];
+        let capacity = self.capacity;
+        let words = controls.iter().enumerate();
+        words.flat_map(|(word, bytes)| Group::filled_in(bytes.load(Relaxed)).map(move |byte| word * 8 + byte)).filter(move |&slot| slot < capacity)
+    }
+
+    #[inline(always)]
+    fn group(&self, position: usize) -> Group {
+        debug_assert!(position + GROUP <= self.capacity);
+        // SAFETY: `new` saw that the control bytes are within the words, and a probe stays within them.
+        unsafe { Group::load(self.words.as_ptr().add(self.capacity * SLOT_WORDS).cast::<u8>().add(position)) }
+    }
+
+    #[inline(always)]
+    fn slot(&self, slot: usize) -> &'a [AtomicU64; SLOT_WORDS] {
+        debug_assert!(slot < self.capacity);
+        // SAFETY: slots come only from this block's `probe` and `filled`, so they are below its capacity.
+        unsafe { &*self.words.as_ptr().add(slot * SLOT_WORDS).cast() }
+    }
+
+    #[inline(always)]
+    pub(super) fn id(&self, slot: usize) -> u64 {
+        self.slot(slot)[0].load(Relaxed)
+    }
+
+    /// A record's state, and whether its time was a booking.
+    #[inline(always)]
+    pub(super) fn read(&self, slot: usize) -> (State, bool) {
+        let [_, time, first, second] = self.slot(slot);
+        let time = time.load(Relaxed);
+        (State { time: time & !BOOKED, data: [first.load(Relaxed), second.load(Relaxed)] }, time & BOOKED != 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self, slot: usize, state: &State, booked: bool) {
+        let time = state.time | if booked { BOOKED } else { 0 };
+        self.store(slot * SLOT_WORDS + 1, &self.slot(slot)[1..], [time, state.data[0], state.data[1]]);
+    }
+
+    #[inline(always)]
+    pub(super) fn set_id(&self, slot: usize, id: u64) {
+        self.store(slot * SLOT_WORDS, &self.slot(slot)[..1], [id]);
+    }
+
+    /// Fills a vacant slot. The caller has made sure that there is room.
+    #[inline(always)]
+    pub(super) fn fill(&self, slot: usize, id: u64, state: &State, booked: bool) {
+        // Room that an undone call used up comes back with the next rebuild.
+        self.shape.room.store(self.shape.room.load(Relaxed).saturating_sub(1), Relaxed);
+        // The slot does not count until its control byte is set, so only that needs the journal.
+        let unjournaled = Block::<false> { words: self.words, capacity: self.capacity, shape: self.shape };
+        unjournaled.set_id(slot, id);
+        unjournaled.write(slot, state, booked);
+        let word = self.capacity * SLOT_WORDS + slot / 8;
+        let mut bytes = [0; 8];
+        bytes[slot % 8] = control(id);
+        self.set(word, self.get(word) | u64::from_ne_bytes(bytes));
+    }
+
+    /// Adds a record in the first vacant slot on its way.
+    #[inline]
+    pub(super) fn insert(&self, id: u64, state: &State, booked: bool) {
+        if let Probe::Vacant(slot) = self.probe(id, |_, _| false) {
+            self.fill(slot, id, state, booked);
+        }
+    }
+
+    /// Writes adjacent words, the first of which is at `index`.
+    #[inline(always)]
+    fn store<const N: usize>(&self, index: usize, words: &[AtomicU64], values: [u64; N]) {
+        if JOURNAL {
+            let len = self.shape.journal_len.load(Relaxed) as usize;
+            let end = self.words.len().saturating_sub(2 * len);
+            let entries = self.words.get(end.wrapping_sub(2 * N)..end).unwrap_or_default();
+            for (offset, (entry, word)) in entries.chunks_exact(2).zip(words).enumerate() {
+                entry[0].store((index + offset) as u64, Relaxed);
+                entry[1].store(word.load(Relaxed), Relaxed);
+            }
+            self.shape.journal_len.store((len + N) as u32, Release);
+        }
+        // Release keeps each write after its journal entry, for the compiler as for the CPU.
+        words.iter().zip(values).for_each(|(word, value)| word.store(value, if JOURNAL { Release } else { Relaxed }));
+    }
+}
+
+/// Undoes the journaled writes, newest first. If it is cut short it can be run again.
+pub(crate) fn roll_back(words: &[AtomicU64], shape: &Shape) {
+    let start = words.len().saturating_sub(2 * shape.journal_len.load(Relaxed) as usize);
+    for entry in words[start..].chunks_exact(2) {
+        if let Some(word) = words.get(entry[0].load(Relaxed) as usize) {
+            word.store(entry[1].load(Relaxed), Release);
+        }
+    }
+    shape.journal_len.store(0, Release);
+}
+
+/// A damaged file can send a log anywhere, so an index outside the block reads 0 and writes nothing.
+impl<const JOURNAL: bool> Heap for Block<'_, JOURNAL> {
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.words.len()
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> u64 {
+        self.words.get(index).map_or(0, |word| word.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn set(&self, index: usize, value: u64) {
+        if let Some(word) = self.words.get(index) {
+            self.store(index, std::slice::from_ref(word), [value]);
+        }
+    }
+
+    #[inline(always)]
+    fn init(&self, index: usize, value: u64) {
+        if let Some(word) = self.words.get(index) {
+            word.store(value, Relaxed);
+        }
+    }
+
+    fn allocate(&self, words: usize) -> usize {
+        let start = self.shape.heap_top.load(Relaxed);
+        self.shape.heap_top.store(start.saturating_add(words as u32), Release);
+        start as usize
+    }
+}

@@ -1,0 +1,51 @@
+//! A shard: one lock, and the place and shape of the one block that holds its keys.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::Lock;
+
+/// One cache line. All but the lock is read and written under the lock, or read only as a hint.
+#[repr(C, align(64))]
+pub(crate) struct Shard {
+    pub lock: Lock,
+    /// In a call over several shards, where to find out whether it was committed; otherwise 0.
+    pub leader: AtomicU32,
+    /// Where the block is, in terms that the table's memory understands.
+    pub start: AtomicU64,
+    pub shape: Shape,
+    /// When keys were last dropped. A call that read the clock earlier must read it again.
+    pub tidied_at: AtomicU64,
+    /// When enough keys should be idle for the block to shrink.
+    pub sweep_at: AtomicU64,
+    /// Until then, looking again for a key to evict is not worth the time.
+    pub full_until: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Shape {
+    /// The size of the block; 0 if there is none.
+    pub words: AtomicU32,
+    /// The number of slots.
+    pub capacity: AtomicU32,
+    /// How many more slots may be filled.
+    pub room: AtomicU32,
+    /// The first word that is not in use.
+    pub heap_top: AtomicU32,
+    /// The writes of the call in progress that can be undone.
+    pub journal_len: AtomicU32,
+}
+
+impl Shape {
+    pub(crate) fn words(&self) -> usize {
+        self.words.load(Relaxed) as usize
+    }
+
+    pub(crate) fn copy_from(&self, other: &Self) {
+        let fields = |shape: &'_ Self| [&shape.words, &shape.capacity, &shape.room, &shape.heap_top].map(|f| f.load(Relaxed));
+        for (field, value) in [&self.words, &self.capacity, &self.room, &self.heap_top].into_iter().zip(fields(other)) {
+            field.store(value, Release);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Makes a store of whatever keeps a table.
+
+use super::{Memory, Route, Table};
+use crate::plan::Plan;
+use crate::store::Context;
+use crate::{ErrorKind, Result};
+
+pub(crate) trait TableStore<const SHARED: bool> {
+    type Memory: Memory;
+
+    fn current(&self) -> &Table<Self::Memory, SHARED>;
+    fn upkeep(&self, context: Context<'_>) -> Result<bool>;
+    fn route(&self, plan: &Plan) -> Option<Route>;
+    fn close(&self);
+
+    /// Makes a call on the current table, and again on the next if another thread replaces it meanwhile.
+    #[inline]
+    fn call<T>(&self, mut call: impl FnMut(&Table<Self::Memory, SHARED>) -> Result<T>) -> Result<T> {
+        loop {
+            let table = self.current();
+            match call(table) {
+                Err(error) if SHARED && error.kind() == ErrorKind::Closed && !std::ptr::eq(table, self.current()) => {}
+                result => return result,
+            }
+        }
+    }
+}
+
+/// Implements `Store` for a `TableStore`.
+macro_rules! impl_store {
+    ($store:ty) => {
+        const _: () = {
+            use $crate::store::{Correction, KeyId, Mode, Part, Stats, Store, Target, Verdict};
+
+            impl Store for $store {
+                fn upkeep(&self, context: Context<'_>) -> Result<bool> {
+                    TableStore::upkeep(self, context)
+                }
+
+                fn route(&self, plan: &Plan) -> Option<Route> {
+                    TableStore::route(self, plan)
+                }
+
+                fn identify(&self, key: &[u8]) -> KeyId {
+                    self.current().hash(key).into()
+                }
+
+                fn decide(&self, context: Context<'_>, parts: &[Part], mode: Mode) -> Result<Verdict> {
+                    self.call(|table| table.decide(context, parts, mode))
+                }
+
+                fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {
+                    self.call(|table| table.settle(context, corrections))
+                }
+
+                fn pause(&self, context: Context<'_>, targets: &[Target], duration: u64) -> Result<()> {
+                    self.call(|table| table.pause(context, targets, duration))
+                }
+
+                fn reset(&self, context: Context<'_>, targets: &[Target]) -> Result<()> {
+                    self.call(|table| table.reset(context, targets))
+                }
+
+                fn clear(&self, context: Context<'_>) -> Result<()> {
+                    self.call(|table| table.clear(context))
+                }
+
+                fn change_limits(&self, context: Context<'_>, old: &Plan) -> Result<()> {
+                    self.call(|table| table.change_limits(context, old))
+                }
+
+                fn stats(&self, context: Context<'_>) -> Result<Stats> {
+                    self.call(|table| table.stats(context))
+                }
+
+                fn close(&self) {
+                    TableStore::close(self);
+                }
+            }
+        };
+    };
+}
+pub(crate) use impl_store;

@@ -1,0 +1,107 @@
+//! How a task calls the store without blocking its runtime.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
+use std::task::{Poll, Waker};
+use std::thread;
+use std::time::Duration;
+
+use super::task::Driver;
+use crate::clock::{nanos, uptime_ns};
+use crate::fork::{PerProcess, lock};
+use crate::limiter::Patience;
+use crate::{Error, ErrorKind, Limiter, Result};
+
+const RETRY_NS: u64 = 1_000_000;
+const MAX_WORKERS: usize = 64;
+const WORKER_IDLE_TIME: Duration = Duration::from_secs(10);
+
+/// Runs a call: on the spot if it need not block, else on a worker for Redis, else again until the timeout.
+pub(super) async fn call<T: Send + 'static>(
+    limiter: &Limiter,
+    driver: &Driver,
+    mut call: impl FnMut(&Limiter) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if driver.is_thread() {
+        return call(&limiter.with_patience(Patience::Block));
+    }
+    if limiter.core.address.is_remote() {
+        let limiter = limiter.with_patience(Patience::Block);
+        return on_worker(move || call(&limiter)).await;
+    }
+    let deadline = uptime_ns() + nanos(limiter.core.address.timeout());
+    loop {
+        let patience = if uptime_ns() < deadline { Patience::None } else { Patience::Spent };
+        match call(&limiter.with_patience(patience)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => driver.nap(RETRY_NS).await,
+            result => return result,
+        }
+    }
+}
+
+async fn on_worker<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let reply = Arc::new(Mutex::new((None, None::<Waker>)));
+    let sender = Arc::downgrade(&reply);
+    spawn(move || {
+        // A call that is cancelled before it starts is never made.
+        let result = (sender.strong_count() > 0).then(|| catch_unwind(AssertUnwindSafe(job)));
+        let waker = sender.upgrade().and_then(|reply| std::mem::replace(&mut *lock(&reply), (result, None)).1);
+        waker.into_iter().for_each(Waker::wake);
+    })?;
+    let result = poll_fn(|context| {
+        let (result, _waker) = std::mem::replace(&mut *lock(&reply), (None, Some(context.waker().clone())));
+        result.map_or(Poll::Pending, Poll::Ready)
+    });
+    result.await.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+#[derive(Default)]
+struct Pool {
+    state: Mutex<PoolState>,
+    has_jobs: Condvar,
+}
+
+#[derive(Default)]
+struct PoolState {
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    workers: usize,
+    idle: usize,
+}
+
+/// Runs a job on a worker thread. Workers start on demand and end when idle.
+pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<()> {
+    static POOL: LazyLock<PerProcess<Pool>> = LazyLock::new(PerProcess::default);
+    let pool = POOL.get();
+    let mut state = lock(&pool.state);
+    if state.jobs.len() >= state.idle && state.workers < MAX_WORKERS {
+        match thread::Builder::new().name("rlimit-redis".into()).spawn(|| work(pool)) {
+            Ok(_) => state.workers += 1,
+            Err(error) if state.workers == 0 => {
+                return Err(Error::new(ErrorKind::StoreUnavailable, format!("cannot start a thread: {error}")));
+            }
+            Err(_) => {}
+        }
+    }
+    state.jobs.push_back(Box::new(job));
+    drop(state);
+    pool.has_jobs.notify_one();
+    Ok(())
+}
+
+fn work(pool: &Pool) {
+    loop {
+        let mut state = lock(&pool.state);
+        state.idle += 1;
+        let waited = pool.has_jobs.wait_timeout_while(state, WORKER_IDLE_TIME, |state| state.jobs.is_empty());
+        state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        state.idle -= 1;
+        let Some(job) = state.jobs.pop_front() else {
+            state.workers -= 1;
+            return;
+        };
+        drop(state);
+        job();
+    }
+}

@@ -1,0 +1,228 @@
+//! The queues of waiters, threads and tasks alike. Only a queue's head asks the store.
+//!
+//! What the head last learnt is the queue's news. Each waiter is vetted against it once, in arrival order, so
+//! that one who cannot be served in time gives up without a call to the store.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::task::Waker;
+
+use super::sync::{AtomicUsize, Mutex, MutexGuard, Ordering::SeqCst};
+
+/// What the vetted waiters of one queue have claimed.
+pub(crate) trait Ledger: Default {
+    type Claim;
+    type News;
+    type Refusal;
+
+    /// Enters the claim, unless the news shows it to be hopeless.
+    fn admit(&mut self, news: &Self::News, claim: &Self::Claim, is_head: bool) -> Result<(), Self::Refusal>;
+    fn remove(&mut self, claim: &Self::Claim);
+}
+
+/// A waiter's place: its queue, and its number in the order of arrival.
+#[derive(Clone, Copy)]
+pub(crate) struct Place(u128, u64);
+
+pub(crate) enum Status<L: Ledger> {
+    /// `nudged` says that something has changed since the waiter last looked.
+    Head { nudged: bool },
+    Behind,
+    Refused(L::Refusal),
+}
+
+struct Waiter<L: Ledger> {
+    claim: L::Claim,
+    waker: Option<Waker>,
+}
+
+struct Queue<L: Ledger> {
+    keys: Vec<u128>,
+    waiters: BTreeMap<u64, Waiter<L>>,
+    ledger: L,
+    /// The waiters with lower numbers are in the ledger.
+    vetted_below: u64,
+    news: Option<L::News>,
+    nudged: bool,
+}
+
+struct State<L: Ledger> {
+    queues: HashMap<u128, Queue<L>>,
+    /// The queues that wait on each key.
+    by_key: HashMap<u128, HashSet<u128>>,
+    refused: HashMap<u64, L::Refusal>,
+    arrivals: u64,
+    /// Woken once the lock is free, since a waker may take locks of its own.
+    to_wake: Vec<Waker>,
+}
+
+pub(crate) struct Queues<L: Ledger> {
+    /// The number of queues, so that calls can skip the lock when nobody waits.
+    open: AtomicUsize,
+    state: Mutex<State<L>>,
+}
+
+impl<L: Ledger> Default for Queues<L> {
+    fn default() -> Self {
+        let (queues, by_key, refused) = Default::default();
+        let state = State { queues, by_key, refused, arrivals: 0, to_wake: Vec::new() };
+        Self { open: AtomicUsize::new(0), state: Mutex::new(state) }
+    }
+}
+
+impl<L: Ledger> Queues<L> {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.open.load(SeqCst) == 0
+    }
+
+    pub(crate) fn has_queue(&self, id: u128) -> bool {
+        self.lock().queues.contains_key(&id)
+    }
+
+    /// Adds a waiter to the end of the queue `id`, which a change to any of `keys` nudges.
+    pub(crate) fn join(&self, id: u128, keys: impl Iterator<Item = u128>, claim: L::Claim) -> Place {
+        self.update(|state| {
+            let number = state.arrivals;
+            state.arrivals += 1;
+            let queue = state.queues.entry(id).or_insert_with(|| {
+                let keys: Vec<_> = keys.collect();
+                keys.iter().for_each(|key| _ = state.by_key.entry(*key).or_default().insert(id));
+                let (waiters, ledger) = Default::default();
+                Queue { keys, waiters, ledger, vetted_below: 0, news: None, nudged: false }
+            });
+            queue.waiters.insert(number, Waiter { claim, waker: None });
+            state.vet(id);
+            Place(id, number)
+        })
+    }
+
+    /// Where a waiter stands, and what `read` makes of the news. `waker` is woken when the former changes.
+    pub(crate) fn status<T>(
+        &self,
+        Place(id, number): Place,
+        waker: &Waker,
+        read: impl FnOnce(Option<&L::News>) -> T,
+    ) -> (Status<L>, T) {
+        let mut waker = Some(waker.clone());
+        let mut state = self.lock();
+        if let Some(refusal) = state.refused.remove(&number) {
+            return (Status::Refused(refusal), read(None));
+        }
+        // A waiter that outlives a fork finds no queue, and asks the store for itself.
+        let Some(queue) = state.queues.get_mut(&id) else { return (Status::Head { nudged: false }, read(None)) };
+        if let Some(waiter) = queue.waiters.get_mut(&number) {
+            std::mem::swap(&mut waiter.waker, &mut waker);
+        }
+        let is_head = queue.head().is_none_or(|head| head >= number);
+        let status = if is_head { Status::Head { nudged: std::mem::take(&mut queue.nudged) } } else { Status::Behind };
+        (status, read(queue.news.as_ref()))
+    }
+
+    /// Tells the queue what its head has learnt from a refusal.
+    pub(crate) fn report(&self, Place(id, _): Place, news: L::News) {
+        self.update(|state| {
+            if let Some(queue) = state.queues.get_mut(&id) {
+                queue.news = Some(news).filter(|_| !queue.nudged);
+            }
+            state.vet(id);
+        });
+    }
+
+    /// Takes a waiter out. A head that was admitted leaves its news behind.
+    pub(crate) fn leave(&self, Place(id, number): Place, news: Option<L::News>) {
+        self.update(|state| {
+            state.refused.remove(&number);
+            let waiter = state.remove(id, number, news);
+            state.vet(id);
+            waiter
+        });
+    }
+
+    /// Has the heads of the queues on these keys ask the store again.
+    #[inline]
+    pub(crate) fn nudge(&self, keys: impl Iterator<Item = u128>) {
+        if self.is_empty() {
+            return;
+        }
+        self.update(|State { queues, by_key, to_wake, .. }| {
+            for id in keys.filter_map(|key| by_key.get(&key)).flatten() {
+                to_wake.extend(queues.get_mut(id).and_then(Queue::nudge));
+            }
+        });
+    }
+
+    pub(crate) fn nudge_all(&self) {
+        self.update(|state| state.to_wake.extend(state.queues.values_mut().filter_map(Queue::nudge)));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State<L>> {
+        self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State<L>) -> T) -> T {
+        let mut state = self.lock();
+        let result = change(&mut state);
+        self.open.store(state.queues.len(), SeqCst);
+        let to_wake = std::mem::take(&mut state.to_wake);
+        drop(state);
+        to_wake.into_iter().for_each(Waker::wake);
+        result
+    }
+}
+
+impl<L: Ledger> Queue<L> {
+    fn head(&self) -> Option<u64> {
+        self.waiters.keys().next().copied()
+    }
+
+    fn take_head_waker(&mut self) -> Option<Waker> {
+        self.waiters.values_mut().next()?.waker.take()
+    }
+
+    fn nudge(&mut self) -> Option<Waker> {
+        (self.news, self.nudged) = (None, true);
+        self.take_head_waker()
+    }
+}
+
+impl<L: Ledger> State<L> {
+    /// Takes a waiter out. If it was the head, the next is woken, and `news` replaces what the head knew.
+    fn remove(&mut self, id: u128, number: u64, news: Option<L::News>) -> Option<Waiter<L>> {
+        let queue = self.queues.get_mut(&id)?;
+        let was_head = queue.head() == Some(number);
+        let waiter = queue.waiters.remove(&number)?;
+        if number < queue.vetted_below {
+            queue.ledger.remove(&waiter.claim);
+        }
+        if was_head {
+            queue.news = news.filter(|_| !queue.nudged);
+            self.to_wake.extend(queue.take_head_waker());
+        }
+        if queue.waiters.is_empty() {
+            for key in self.queues.remove(&id)?.keys {
+                if self.by_key.get_mut(&key).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+                    self.by_key.remove(&key);
+                }
+            }
+        }
+        Some(waiter)
+    }
+
+    /// Vets the waiters that have not been, for as long as there is news.
+    fn vet(&mut self, id: u128) {
+        while let Some(queue) = self.queues.get_mut(&id)
+            && let Some(news) = &queue.news
+            && let Some((&number, waiter)) = queue.waiters.range(queue.vetted_below..).next()
+        {
+            let is_head = queue.head() == Some(number);
+            match queue.ledger.admit(news, &waiter.claim, is_head) {
+                Ok(()) => queue.vetted_below = number + 1,
+                Err(refusal) => {
+                    self.refused.insert(number, refusal);
+                    let waker = self.remove(id, number, None).and_then(|waiter| waiter.waker);
+                    self.to_wake.extend(waker);
+                }
+            }
+        }
+    }
+}

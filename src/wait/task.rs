@@ -1,0 +1,109 @@
+//! Work that sleeps, and three ways to drive it: a thread, any async runtime, or a binding's own loop.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use crate::clock::NEVER;
+use crate::{Result, sys};
+
+/// A call in progress, tied to no runtime and using no timer thread. Dropping it cancels it.
+#[must_use = "a task does nothing until it is driven"]
+pub struct Task<T> {
+    future: Pin<Box<dyn Future<Output = Result<T>> + Send>>,
+    driver: Arc<Driver>,
+}
+
+/// What [`Task::step`] gives.
+pub enum Step<T> {
+    /// The task is over, and must not be stepped again.
+    Done(Result<T>),
+    /// Step again once the waker is woken or, if a time is given, after that long. Sooner does no harm.
+    Sleep(Option<Duration>),
+}
+
+/// The side of a task that its own code sees.
+#[derive(Default)]
+pub(super) struct Driver {
+    /// Nanoseconds until the task wants its next step.
+    alarm: AtomicU64,
+    is_thread: AtomicBool,
+}
+
+impl Driver {
+    /// Whether the task has a thread to itself, and so may block.
+    pub(super) fn is_thread(&self) -> bool {
+        self.is_thread.load(Relaxed)
+    }
+
+    /// Pauses until the next step, asking for it within this many nanoseconds.
+    pub(super) async fn nap(&self, nanos: u64) {
+        self.alarm.store(nanos, Relaxed);
+        let mut napped = false;
+        poll_fn(|_| if std::mem::replace(&mut napped, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+}
+
+impl<T> Task<T> {
+    pub(super) fn new<F>(start: impl FnOnce(Arc<Driver>) -> F) -> Self
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let driver = Arc::<Driver>::default();
+        Self { future: Box::pin(start(driver.clone())), driver }
+    }
+
+    /// Does what can be done now. It never blocks. `waker` may be woken from any thread.
+    pub fn step(&mut self, waker: &Waker) -> Step<T> {
+        self.driver.alarm.store(NEVER, Relaxed);
+        match (self.future.as_mut().poll(&mut Context::from_waker(waker)), self.driver.alarm.load(Relaxed)) {
+            (Poll::Ready(result), _) => Step::Done(result),
+            (Poll::Pending, alarm) => Step::Sleep((alarm != NEVER).then(|| Duration::from_nanos(alarm))),
+        }
+    }
+
+    /// Runs the task on any async runtime, given that runtime's `sleep`, such as `tokio::time::sleep`.
+    pub async fn run<S: Future>(mut self, sleep: impl Fn(Duration) -> S) -> Result<T> {
+        let mut timer = pin!(None::<S>);
+        poll_fn(move |context| match self.step(context.waker()) {
+            Step::Done(result) => Poll::Ready(result),
+            Step::Sleep(duration) => {
+                timer.set(duration.map(&sleep));
+                if timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(context).is_ready()) {
+                    context.waker().wake_by_ref();
+                }
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    /// Runs the task on this thread. After each sleep, which a signal cuts short, `check` may end it.
+    pub fn block<E>(mut self, mut check: impl FnMut() -> Result<(), E>) -> Result<Result<T>, E> {
+        self.driver.is_thread.store(true, Relaxed);
+        let woken = Arc::new(Woken(AtomicU32::new(0)));
+        let waker = Waker::from(woken.clone());
+        loop {
+            match self.step(&waker) {
+                Step::Done(result) => return Ok(result),
+                Step::Sleep(duration) => sys::sleep_on(&woken.0, duration),
+            }
+            woken.0.swap(0, Acquire);
+            check()?;
+        }
+    }
+}
+
+struct Woken(AtomicU32);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        if self.0.swap(1, Release) == 0 {
+            sys::wake(&self.0);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! One waiter, from joining its queue to leaving it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::forecast::{Claim, Costs, News, Refusal};
+use super::offload;
+use super::queue::{Place, Status};
+use super::task::Driver;
+use crate::algorithm::Backdate;
+use crate::clock::{NEVER, nanos, uptime_ns};
+use crate::limiter::Patience;
+use crate::plan::{PerLimit, fingerprint};
+use crate::store::{Mode, Reading};
+use crate::{Cost, Decision, Key, Limiter, ManualClock, Result};
+
+/// Nothing tells a waiter of a change that another process makes, so a head looks this often.
+const SHARED_RECHECK_NS: u64 = 500_000_000;
+/// A waiter whose time is up while those ahead are already due stays this long: contention is no refusal.
+const GRACE_NS: u64 = 100_000_000;
+const GRACE_RECHECK_NS: u64 = 1_000_000;
+
+/// The same number for the same key, or the same keys by label in any order.
+pub(super) fn queue_id(limiter: &Limiter, key: &Key<'_>) -> u128 {
+    let store = &*limiter.core.store;
+    match key {
+        Key::One(key) => store.identify(key),
+        Key::ByLabel(keys) => keys.iter().fold(0, |id, (label, key)| {
+            id.wrapping_add(store.identify(key).wrapping_mul(u128::from(fingerprint(label)) | 1))
+        }),
+    }
+}
+
+/// How a waiter that has not slept may be dated back.
+#[inline]
+pub(super) fn first_backdate(limiter: &Limiter) -> Backdate {
+    if limiter.core.clock.is_some() { Backdate::No } else { Backdate::Late(0) }
+}
+
+pub(super) async fn wait(
+    limiter: Limiter,
+    driver: Arc<Driver>,
+    key: Key<'static>,
+    cost: Cost<'static>,
+    timeout: u64,
+) -> Result<Decision> {
+    let plan = limiter.core.plan.load_full();
+    let parts = plan.parts(&*limiter.core.store, &key, &cost)?;
+    let mut waiter = Waiter { request: Arc::new(Request { limiter, key, cost }), driver, place: None, news: None };
+
+    // A call that can never fit, or that costs nothing, has no reason to stand behind others.
+    let never_fits = parts.iter().zip(&plan.entries).any(|(part, entry)| part.cost > entry.rule.max_cost);
+    if never_fits || parts.iter().all(|part| part.cost == 0) {
+        let decision = waiter.ask(Mode::Hit).await?.0;
+        if never_fits || decision.allowed() {
+            return Ok(decision);
+        }
+    }
+    let Request { limiter, key, cost } = &*waiter.request;
+    let arrival = waiter.now();
+    let deadline = arrival.saturating_add(timeout);
+    let (keys, claim) = (parts.iter().map(|part| part.key), Claim { costs: Costs::of(cost), arrival, deadline });
+    let place = limiter.core.queues.get().join(queue_id(limiter, key), keys, claim);
+    waiter.place = Some(place);
+    drop((plan, parts));
+    waiter.stand_in_line(place, deadline).await
+}
+
+struct Request {
+    limiter: Limiter,
+    key: Key<'static>,
+    cost: Cost<'static>,
+}
+
+struct Waiter {
+    request: Arc<Request>,
+    driver: Arc<Driver>,
+    place: Option<Place>,
+    /// What an admitted head leaves for the next.
+    news: Option<Box<News>>,
+}
+
+impl Waiter {
+    fn now(&self) -> u64 {
+        self.request.limiter.core.clock.as_ref().map_or_else(uptime_ns, ManualClock::now_ns)
+    }
+
+    async fn stand_in_line(&mut self, place: Place, deadline: u64) -> Result<Decision> {
+        let request = self.request.clone();
+        let core = &*request.limiter.core;
+        let mut overdue_since = None;
+        // This waiter's turn as the store last gave it, and when to ask again.
+        let (mut turn, mut next_try) = (None, 0);
+        loop {
+            let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+            let (status, head_turn) = core.queues.get().status(place, &waker, |news| news.map(|news| news.turn));
+            let now = self.now();
+            match status {
+                Status::Refused(refusal) => return self.give_up(refusal.retry_at, Some(refusal)).await,
+                Status::Behind if now < deadline => {
+                    let on_real_time = core.clock.is_none() && deadline != NEVER;
+                    self.driver.nap(if on_real_time { deadline - now } else { NEVER }).await;
+                }
+                Status::Behind => {
+                    let grace = if core.address.is_remote() { nanos(core.address.timeout()) } else { GRACE_NS };
+                    let overdue_for = uptime_ns().saturating_sub(*overdue_since.get_or_insert_with(uptime_ns));
+                    if head_turn.is_some_and(|head_turn| head_turn > deadline) || overdue_for > grace {
+                        return self.give_up(head_turn.unwrap_or(now), None).await;
+                    }
+                    self.driver.nap(GRACE_RECHECK_NS).await;
+                }
+                Status::Head { .. } if core.clock.is_some() && turn.is_none() && now > deadline => {
+                    return self.give_up(now, None).await;
+                }
+                Status::Head { nudged: false } if now < next_try => match &core.clock {
+                    Some(clock) => _ = clock.advance_to(next_try)?,
+                    None => self.driver.nap(next_try - now).await,
+                },
+                Status::Head { .. } => {
+                    let due = turn.or(head_turn).filter(|&due| due <= now);
+                    let backdate = match (due, &core.clock) {
+                        (Some(due), None) => Backdate::Late(now - due + 1),
+                        (Some(_), Some(_)) if turn == Some(now) => Backdate::Rounding,
+                        _ => first_backdate(&request.limiter),
+                    };
+                    let (decision, readings) = self.ask(Mode::Release(backdate)).await?;
+                    let at = self.now();
+                    let news = |turn| News { plan: decision.plan.clone(), readings, at, turn };
+                    if decision.allowed() {
+                        self.news = Some(Box::new(news(due.unwrap_or(now))));
+                        return Ok(decision);
+                    }
+                    let retry_at = at.saturating_add(decision.figures.retry_after);
+                    if retry_at == NEVER || retry_at > deadline {
+                        return Ok(decision);
+                    }
+                    core.queues.get().report(place, news(retry_at));
+                    let others_may_change_it = core.clock.is_none() && !request.limiter.is_private();
+                    turn = Some(retry_at);
+                    next_try = if others_may_change_it { retry_at.min(at + SHARED_RECHECK_NS) } else { retry_at };
+                    if core.clock.is_some() {
+                        // Let other tasks run, and settle, before the clock moves.
+                        self.driver.nap(0).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Leaves the queue, with a refusal that says to try again at `retry_at` or later.
+    async fn give_up(&mut self, retry_at: u64, cause: Option<Refusal>) -> Result<Decision> {
+        self.leave();
+        let mut decision = self.ask(Mode::Peek).await?.0;
+        let retry_after = retry_at.saturating_sub(self.now()).clamp(1, NEVER - 1);
+        let figures = &mut decision.figures;
+        if retry_after > figures.retry_after {
+            let limit_index = cause.map(|cause| cause.limit_index).filter(|&index| index < decision.plan.entries.len());
+            figures.limit_index = limit_index.unwrap_or(figures.limit_index);
+            (figures.allowed, figures.remaining, figures.retry_after) = (false, 0, retry_after);
+            figures.reset_after = figures.reset_after.max(retry_after);
+        }
+        Ok(decision)
+    }
+
+    /// Asks the store. The future is boxed to keep sleeping waiters small.
+    async fn ask(&self, mode: Mode) -> Result<(Decision, PerLimit<Reading>)> {
+        let request = self.request.clone();
+        let call = move |limiter: &Limiter| {
+            let plan = limiter.core.plan.load_full();
+            let outcome = limiter.outcome(&plan, &request.key, &request.cost, mode)?;
+            let (figures, ticket) = limiter.conclude(&plan, &request.cost, mode, &outcome);
+            Ok((Unclaimed(Some(Decision { figures, ticket, plan }), request.clone()), outcome.verdict.readings))
+        };
+        let (mut unclaimed, readings) = Box::pin(offload::call(&self.request.limiter, &self.driver, call)).await?;
+        Ok((unclaimed.0.take().expect("a decision is claimed once"), readings))
+    }
+
+    fn leave(&mut self) {
+        if let Some(place) = self.place.take() {
+            self.request.limiter.core.queues.get().leave(place, self.news.take().map(|news| *news));
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// A decision on its way from a worker. If the waiter is cancelled meanwhile, its charge is given back.
+struct Unclaimed(Option<Decision>, Arc<Request>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if let Some(mut decision) = self.0.take().filter(Decision::allowed) {
+            let limiter = self.1.limiter.with_patience(Patience::Block);
+            // Nobody is left to tell of a failure, and a charge that stays only errs on the safe side.
+            let _ = offload::spawn(move || _ = limiter.settle(&mut decision, 0));
+        }
+    }
+}
