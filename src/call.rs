@@ -33,7 +33,9 @@ impl Key<'_> {
     pub fn into_owned(self) -> Key<'static> {
         match self {
             Self::One(key) => Key::One(owned(key)),
-            Self::ByLabel(keys) => Key::ByLabel(keys.into_iter().map(|(l, key)| (owned(l), owned(key))).collect()),
+            Self::ByLabel(keys) => {
+                Key::ByLabel(keys.into_iter().map(|(l, key)| (owned(l), owned(key))).collect())
+            }
         }
     }
 }
@@ -43,7 +45,9 @@ impl Cost<'_> {
     pub fn into_owned(self) -> Cost<'static> {
         match self {
             Self::One(cost) => Cost::One(cost),
-            Self::ByLabel(costs) => Cost::ByLabel(costs.into_iter().map(|(l, cost)| (owned(l), cost)).collect()),
+            Self::ByLabel(costs) => {
+                Cost::ByLabel(costs.into_iter().map(|(l, cost)| (owned(l), cost)).collect())
+            }
         }
     }
 }
@@ -84,7 +88,9 @@ impl<'a> From<&'a Key<'_>> for Key<'a> {
     fn from(key: &'a Key<'_>) -> Self {
         match key {
             Key::One(key) => Self::One(Cow::Borrowed(key)),
-            Key::ByLabel(keys) => Self::ByLabel(keys.iter().map(|(l, key)| ((&**l).into(), (&**key).into())).collect()),
+            Key::ByLabel(keys) => {
+                Self::ByLabel(keys.iter().map(|(l, key)| ((&**l).into(), (&**key).into())).collect())
+            }
         }
     }
 }
@@ -107,7 +113,9 @@ impl<'a> From<&'a Cost<'_>> for Cost<'a> {
     fn from(cost: &'a Cost<'_>) -> Self {
         match cost {
             Cost::One(cost) => Self::One(*cost),
-            Cost::ByLabel(costs) => Self::ByLabel(costs.iter().map(|(l, cost)| ((&**l).into(), *cost)).collect()),
+            Cost::ByLabel(costs) => {
+                Self::ByLabel(costs.iter().map(|(l, cost)| ((&**l).into(), *cost)).collect())
+            }
         }
     }
 }

@@ -82,7 +82,9 @@ impl Plan {
         for (index, limit) in self.limits.iter().enumerate() {
             let key = match key {
                 Key::One(_) => one_key,
-                Key::ByLabel(keys) => store.identify(find(keys, limit.label()).ok_or_else(|| no_key(limit.label()))?),
+                Key::ByLabel(keys) => {
+                    store.identify(find(keys, limit.label()).ok_or_else(|| no_key(limit.label()))?)
+                }
             };
             let cost = match cost {
                 Cost::One(cost) => *cost,
@@ -102,7 +104,8 @@ impl Plan {
         check_cost(cost)?;
         let rule = &self.entries[index].rule;
         if rule.kind == Kind::LeakyBucket && rule.count > 0 && !rule.has_capacity {
-            let message = format!("a cost of {cost} would take over 100 years to drain at {}", self.limits[index]);
+            let message =
+                format!("a cost of {cost} would take over 100 years to drain at {}", self.limits[index]);
             return Err(Error::new(ErrorKind::Range, message));
         }
         Ok(())

@@ -37,7 +37,8 @@ pub(crate) fn uptime_offset_ns() -> i64 {
 /// Whether the kernel keeps its own time by the CPU's counter, having found it steady on all cores.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn trusts_cpu_counter() -> bool {
-    fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource").is_ok_and(|name| name == b"tsc\n")
+    fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+        .is_ok_and(|name| name == b"tsc\n")
 }
 
 /// A number that differs after each reboot.
@@ -106,7 +107,8 @@ pub(crate) fn unlock_byte(file: RawFd, byte: u32) -> io::Result<()> {
 pub(crate) fn map(file: &File, bytes: usize) -> io::Result<NonNull<u8>> {
     let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the kernel chooses an unused address.
-    let address = unsafe { libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+    let address =
+        unsafe { libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
     NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)
 }
 

@@ -45,7 +45,14 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     #[inline]
-    pub(crate) fn new(limiter: u64, issuer: Issuer, by_label: bool, plan: &Plan, parts: &[Part], at: u64) -> Self {
+    pub(crate) fn new(
+        limiter: u64,
+        issuer: Issuer,
+        by_label: bool,
+        plan: &Plan,
+        parts: &[Part],
+        at: u64,
+    ) -> Self {
         let charge = |index: usize| {
             let (entry, part) = (&plan.entries[index], &parts[index]);
             Charge { key: part.key, identity: entry.identity, label: entry.label, at, cost: part.cost }
@@ -65,18 +72,34 @@ impl Ticket {
             let charges = self.charges.iter().filter(|charge| charge.identity == entry.identity);
             let wanted = match cost {
                 Cost::One(cost) => Some(*cost),
-                Cost::ByLabel(costs) => costs.iter().find(|(l, _)| fingerprint(l) == entry.label).map(|pair| pair.1),
+                Cost::ByLabel(costs) => {
+                    costs.iter().find(|(l, _)| fingerprint(l) == entry.label).map(|pair| pair.1)
+                }
             };
-            let (Some(wanted), Some(&Charge { key, .. })) = (wanted, charges.clone().next()) else { continue };
+            let (Some(wanted), Some(&Charge { key, .. })) = (wanted, charges.clone().next()) else {
+                continue;
+            };
             let charged = charges.clone().fold(0u64, |sum, charge| sum.saturating_add(charge.cost));
             if wanted > charged {
-                corrections.push(Correction { limit, key, change: Change::Extra, amount: wanted - charged, at: 0 });
+                corrections.push(Correction {
+                    limit,
+                    key,
+                    change: Change::Extra,
+                    amount: wanted - charged,
+                    at: 0,
+                });
             }
             let mut excess = charged.saturating_sub(wanted);
             for charge in charges.rev() {
                 let amount = excess.min(charge.cost);
                 if amount > 0 {
-                    corrections.push(Correction { limit, key, change: Change::Refund, amount, at: charge.at });
+                    corrections.push(Correction {
+                        limit,
+                        key,
+                        change: Change::Refund,
+                        amount,
+                        at: charge.at,
+                    });
                 }
                 excess -= amount;
             }
@@ -87,12 +110,18 @@ impl Ticket {
     fn check(&self, limiter: u64, cost: &Cost<'_>) -> Result<()> {
         let refuse = |message| Err(Error::new(ErrorKind::Settle, message));
         match cost {
-            _ if self.issuer == Issuer::Nobody => refuse("only an admitted call can be settled, not a refusal or a peek"),
+            _ if self.issuer == Issuer::Nobody => {
+                refuse("only an admitted call can be settled, not a refusal or a peek")
+            }
             _ if self.limiter != limiter => refuse("the call was admitted by another limiter"),
-            Cost::One(1..) if self.by_label => refuse("the cost was given by label, so settle it by label, or with 0"),
+            Cost::One(1..) if self.by_label => {
+                refuse("the cost was given by label, so settle it by label, or with 0")
+            }
             Cost::One(cost) => check_cost(*cost).map(drop),
             Cost::ByLabel(costs) => {
-                check_labels(costs, |label| self.charges.iter().any(|charge| charge.label == fingerprint(label)))?;
+                check_labels(costs, |label| {
+                    self.charges.iter().any(|charge| charge.label == fingerprint(label))
+                })?;
                 costs.iter().try_for_each(|&(_, cost)| check_cost(cost).map(drop))
             }
         }
@@ -116,7 +145,9 @@ impl Ticket {
 
     /// Counts a charge with the one before it. Giving it back can then free less than it took, never more.
     fn merge_oldest(&mut self) {
-        let earlier = |index: usize| self.charges[..index].iter().rposition(|c| c.identity == self.charges[index].identity);
+        let earlier = |index: usize| {
+            self.charges[..index].iter().rposition(|c| c.identity == self.charges[index].identity)
+        };
         let pair = (1..self.charges.len()).find_map(|index| Some((earlier(index)?, index)));
         let (kept, merged) = pair.unwrap_or((0, 1));
         let merged = self.charges.remove(merged);

@@ -79,8 +79,12 @@ impl Rule {
             }
         };
         let shift = (period - start % period) % period;
-        let rule = Self::new(kind, count, period / tick_ns, if count == 0 { 0 } else { max_cost }, shift / tick_ns);
-        Self { has_capacity: matches!(limit.algorithm(), Algorithm::LeakyBucket { capacity: Some(_) }), ..rule }
+        let rule =
+            Self::new(kind, count, period / tick_ns, if count == 0 { 0 } else { max_cost }, shift / tick_ns);
+        Self {
+            has_capacity: matches!(limit.algorithm(), Algorithm::LeakyBucket { capacity: Some(_) }),
+            ..rule
+        }
     }
 
     pub(crate) fn new(kind: Kind, count: u64, period: u64, max_cost: u64, shift: u64) -> Self {

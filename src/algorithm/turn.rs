@@ -31,7 +31,8 @@ pub(crate) struct Turn {
 impl Turn {
     #[inline]
     pub(crate) fn find<H: Heap>(accounts: &[Account<'_, H>], clock: u64, mode: Mode) -> Result<Self> {
-        let now = accounts.iter().filter(|a| !a.booked).fold(clock, |now, account| now.max(account.state.time));
+        let now =
+            accounts.iter().filter(|a| !a.booked).fold(clock, |now, account| now.max(account.state.time));
         let is_free = accounts.iter().all(|account| account.cost == 0);
         let (mut turn, mut accepted, mut accepts_at) = (now, true, [0; MAX_LIMITS]);
         for (account, accepts_at) in accounts.iter().zip(&mut accepts_at) {

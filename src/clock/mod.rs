@@ -27,7 +27,9 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
 #[derive(Clone)]
 pub(crate) enum Clock {
     /// The uptime, plus the wall-clock time of the boot as it was read once.
-    Real { boot_time: u64 },
+    Real {
+        boot_time: u64,
+    },
     Manual(ManualClock),
 }
 

@@ -118,12 +118,15 @@ impl Limiter {
         let asked = self.ask(&plan, |store, context| {
             let costs = plan.parts(store, &"".into(), cost)?;
             let ids = keys.iter().skip(allowed.len()).map(|key| store.identify(key.as_ref()));
-            let parts: Vec<_> = ids.flat_map(|key| costs.iter().map(move |part| Part { key, ..*part })).collect();
+            let parts: Vec<_> =
+                ids.flat_map(|key| costs.iter().map(move |part| Part { key, ..*part })).collect();
             store.decide_many(context, &parts, allowed)
         });
         if let Err(error) = asked {
             for key in keys.iter().skip(allowed.len()) {
-                allowed.push(self.stand_in(&error, &plan, &key.as_ref().into(), cost, Mode::Hit)?.verdict.allowed);
+                allowed.push(
+                    self.stand_in(&error, &plan, &key.as_ref().into(), cost, Mode::Hit)?.verdict.allowed,
+                );
             }
         }
         Ok(())
@@ -138,24 +141,38 @@ impl Limiter {
 
     /// A decision without its hold on the plan, which threads would contend for.
     #[inline]
-    pub(crate) fn answer(&self, plan: &Arc<Plan>, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> Result<(Figures, Ticket)> {
+    pub(crate) fn answer(
+        &self,
+        plan: &Arc<Plan>,
+        key: &Key<'_>,
+        cost: &Cost<'_>,
+        mode: Mode,
+    ) -> Result<(Figures, Ticket)> {
         if let (Key::One(key), &Cost::One(cost)) = (key, cost)
             && let Some(quick) = self.core.lane.decide(plan, key, cost, mode)
         {
             let parts = [Part { key: quick.key, cost }];
             let charged = quick.allowed && mode != Mode::Peek;
-            let ticket = charged.then(|| Ticket::new(self.core.serial, Issuer::Store, false, plan, &parts, quick.at));
+            let ticket =
+                charged.then(|| Ticket::new(self.core.serial, Issuer::Store, false, plan, &parts, quick.at));
             return Ok((Figures::of(quick.allowed, 0, &[quick.reading]), ticket.unwrap_or_default()));
         }
         Ok(self.conclude(plan, cost, mode, &self.outcome(plan, key, cost, mode)?))
     }
 
-    pub(crate) fn conclude(&self, plan: &Plan, cost: &Cost<'_>, mode: Mode, outcome: &Outcome) -> (Figures, Ticket) {
+    pub(crate) fn conclude(
+        &self,
+        plan: &Plan,
+        cost: &Cost<'_>,
+        mode: Mode,
+        outcome: &Outcome,
+    ) -> (Figures, Ticket) {
         let Outcome { verdict, parts, issuer } = outcome;
         let figures = Figures::of(verdict.allowed, verdict.delay, &verdict.readings);
         let by_label = matches!(cost, Cost::ByLabel(_));
         let charged = verdict.allowed && mode != Mode::Peek;
-        let ticket = charged.then(|| Ticket::new(self.core.serial, *issuer, by_label, plan, parts, verdict.at));
+        let ticket =
+            charged.then(|| Ticket::new(self.core.serial, *issuer, by_label, plan, parts, verdict.at));
         (Figures { degraded: *issuer != Issuer::Store, ..figures }, ticket.unwrap_or_default())
     }
 
@@ -167,7 +184,14 @@ impl Limiter {
 
     /// What the policy gives in the place of a store that failed.
     #[cold]
-    fn stand_in(&self, error: &Error, plan: &Plan, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> Result<Outcome> {
+    fn stand_in(
+        &self,
+        error: &Error,
+        plan: &Plan,
+        key: &Key<'_>,
+        cost: &Cost<'_>,
+        mode: Mode,
+    ) -> Result<Outcome> {
         if !self.absorbs(error) {
             return Err(error.clone());
         }
@@ -184,7 +208,11 @@ impl Limiter {
         });
         let readings: PerLimit<_> = readings.collect();
         let allowed = readings.iter().all(|reading| reading.retry_after == 0);
-        Ok(Outcome { verdict: Verdict { allowed, readings, ..Verdict::default() }, parts, issuer: Issuer::Policy })
+        Ok(Outcome {
+            verdict: Verdict { allowed, readings, ..Verdict::default() },
+            parts,
+            issuer: Issuer::Policy,
+        })
     }
 }
 

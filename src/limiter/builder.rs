@@ -51,7 +51,8 @@ impl FromStr for OnError {
     fn from_str(text: &str) -> Result<Self> {
         let mut policies = [Self::Raise, Self::Allow, Self::Deny, Self::Local].into_iter();
         policies.find(|policy| policy.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            let message = format!("on_error is \"raise\", \"allow\", \"deny\" or \"local\", not {}", quote(text));
+            let message =
+                format!("on_error is \"raise\", \"allow\", \"deny\" or \"local\", not {}", quote(text));
             Error::new(ErrorKind::Option, message)
         })
     }
@@ -105,7 +106,8 @@ impl Builder {
         static BUILT: AtomicU64 = AtomicU64::new(0);
         let plan = Plan::new(self.limits?);
         let address = Address::parse(self.name.as_deref(), self.store.as_deref())?;
-        let stand_in = (self.on_error == OnError::Local).then(|| PrivateStore::new(&plan, self.settings.clone()));
+        let stand_in =
+            (self.on_error == OnError::Local).then(|| PrivateStore::new(&plan, self.settings.clone()));
         let core = Core {
             lane: Lane::default(),
             local: stand_in.transpose()?,

@@ -37,7 +37,9 @@ impl Limiter {
             _ if self.core.closed.load(Relaxed) => Err(store::closed()),
             _ if corrections.is_empty() => return Ok(()),
             (Issuer::Store, _) => self.ask(&plan, |store, context| store.settle(context, &mut corrections)),
-            (Issuer::Local, Some(local)) => local.settle(Context { plan: &plan, may_block: true }, &mut corrections),
+            (Issuer::Local, Some(local)) => {
+                local.settle(Context { plan: &plan, may_block: true }, &mut corrections)
+            }
             _ => return Ok(()),
         };
         match settled {
@@ -95,7 +97,9 @@ impl Limiter {
     pub fn stats(&self) -> Result<Stats> {
         let plan = self.core.plan.load();
         let stats = match (self.ask(&plan, |store, context| store.stats(context)), &self.core.local) {
-            (Err(error), Some(local)) if error.kind().is_store() => local.stats(Context { plan: &plan, may_block: true })?,
+            (Err(error), Some(local)) if error.kind().is_store() => {
+                local.stats(Context { plan: &plan, may_block: true })?
+            }
             (Err(error), None) if error.kind().is_store() => Stats::default(),
             (stats, _) => stats?,
         };
@@ -113,7 +117,11 @@ impl Limiter {
         self.core.queues.get().nudge_all();
     }
 
-    fn change_keys(&self, key: &Key<'_>, call: impl Fn(&dyn Store, Context<'_>, &[Target]) -> Result<()>) -> Result<()> {
+    fn change_keys(
+        &self,
+        key: &Key<'_>,
+        call: impl Fn(&dyn Store, Context<'_>, &[Target]) -> Result<()>,
+    ) -> Result<()> {
         self.change(&self.core.plan.load(), |store, context| {
             let targets = context.plan.targets(store, key)?;
             call(store, context, &targets)?;

@@ -177,7 +177,10 @@ impl Core {
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Limiter");
-        fields.field("limits", &self.limits().to_string()).field("name", &self.name()).field("store", &self.store());
+        fields
+            .field("limits", &self.limits().to_string())
+            .field("name", &self.name())
+            .field("store", &self.store());
         fields.finish_non_exhaustive()
     }
 }

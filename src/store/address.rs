@@ -28,7 +28,8 @@ impl Address {
         let name = name.map(check_name).transpose()?;
         let store = store.map_or(if name.is_some() { "shared" } else { "memory" }, str::trim);
         let (scheme, rest) = store.split_at(store.find([':', '?']).unwrap_or(store.len()));
-        let name = || name.ok_or_else(|| invalid("a store that is shared needs a name, such as name=\"api\""));
+        let name =
+            || name.ok_or_else(|| invalid("a store that is shared needs a name, such as name=\"api\""));
         match scheme.to_ascii_lowercase().as_str() {
             "memory" if matches!(rest, "" | "://") => Ok(Self::Memory),
             "shared" => {
@@ -37,9 +38,17 @@ impl Address {
                 let timeout = match query.map(|query| query.strip_prefix("timeout=")) {
                     None => DEFAULT_TIMEOUT,
                     Some(Some(text)) => parse_timeout(text)?,
-                    Some(None) => return Err(invalid("the only option of a shared store is ?timeout=, as in ?timeout=50ms")),
+                    Some(None) => {
+                        return Err(invalid(
+                            "the only option of a shared store is ?timeout=, as in ?timeout=50ms",
+                        ));
+                    }
                 };
-                Ok(Self::Shared(shared::Location { name: name()?.into(), folder: absolute(folder)?, timeout }))
+                Ok(Self::Shared(shared::Location {
+                    name: name()?.into(),
+                    folder: absolute(folder)?,
+                    timeout,
+                }))
             }
             // The text may hold a password, so it stays out of the message.
             _ => Err(invalid(
@@ -84,7 +93,9 @@ impl fmt::Display for Address {
         match self {
             Self::Memory => f.write_str("memory"),
             Self::Shared(shared::Location { folder: None, .. }) => f.write_str("shared"),
-            Self::Shared(shared::Location { folder: Some(folder), .. }) => write!(f, "shared:{}", folder.display()),
+            Self::Shared(shared::Location { folder: Some(folder), .. }) => {
+                write!(f, "shared:{}", folder.display())
+            }
         }
     }
 }

@@ -36,7 +36,9 @@ pub(crate) enum Mode {
     Hit,
     Peek,
     /// Books the earliest turn, if that is within the timeout.
-    Reserve { timeout: u64 },
+    Reserve {
+        timeout: u64,
+    },
     /// A hit for a waiter, which a bucket may date back.
     Release(crate::algorithm::Backdate),
 }
@@ -166,7 +168,8 @@ pub(crate) fn would_block() -> Error {
 
 #[cold]
 pub(crate) fn timed_out(timeout: std::time::Duration) -> Error {
-    let message = format!("the shared store did not answer in {timeout:?}: a stopped process may hold its lock");
+    let message =
+        format!("the shared store did not answer in {timeout:?}: a stopped process may hold its lock");
     Error::new(ErrorKind::StoreTimeout, message)
 }
 

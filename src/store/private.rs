@@ -25,8 +25,10 @@ pub(crate) struct PrivateStore(Box<PrivateTable>);
 impl PrivateStore {
     pub(crate) fn new(plan: &Plan, settings: Settings) -> Result<Self> {
         let memory = Allocations::new(table::check_max_bytes(settings.max_bytes)?);
-        let secret = sys::random().map_err(|error| Error::new(ErrorKind::StoreUnavailable, format!("no random source: {error}")))?;
-        let clock = settings.clock.map_or_else(|| Clock::Real { boot_time: Clock::boot_time() }, Clock::Manual);
+        let secret = sys::random()
+            .map_err(|error| Error::new(ErrorKind::StoreUnavailable, format!("no random source: {error}")))?;
+        let clock =
+            settings.clock.map_or_else(|| Clock::Real { boot_time: Clock::boot_time() }, Clock::Manual);
         let store = Self(Box::new(Table::new(memory, secret, clock)));
         // SAFETY: the table is boxed, and `drop` removes it.
         unsafe { Watchers::lock().add(&store.0.memory) };
@@ -105,14 +107,19 @@ impl Allocations {
     /// Moves a block's share of the budget from one size to another, if the budget allows.
     fn resize_share(&self, from: usize, to: usize) -> bool {
         let resized = |spent: usize| Some(spent - self.budget.share(from) + self.budget.share(to));
-        self.spent.fetch_update(Relaxed, Relaxed, |spent| resized(spent).filter(|&spent| spent <= self.budget.total)).is_ok()
+        self.spent
+            .fetch_update(Relaxed, Relaxed, |spent| {
+                resized(spent).filter(|&spent| spent <= self.budget.total)
+            })
+            .is_ok()
     }
 
     /// Zeroed words on a cache line; `None` if the process is out of memory.
     fn allocate(words: usize) -> Option<*const AtomicU64> {
         // SAFETY: the layout is not empty, and the padding leaves room for the aligned block and the word before.
         unsafe {
-            let allocation = ptr::NonNull::new(alloc::alloc_zeroed(block_layout(words)))?.cast::<usize>().as_ptr();
+            let allocation =
+                ptr::NonNull::new(alloc::alloc_zeroed(block_layout(words)))?.cast::<usize>().as_ptr();
             let block = allocation.add(PADDING - allocation.addr() / 8 % PADDING);
             block.sub(1).write(allocation.expose_provenance());
             Some(block.cast())
@@ -176,7 +183,13 @@ impl Memory for Allocations {
         self.budget
     }
 
-    unsafe fn replace(&self, shard: &Shard, words: usize, _: bool, build: &mut dyn FnMut(&[AtomicU64], &Shape)) -> Result<bool> {
+    unsafe fn replace(
+        &self,
+        shard: &Shard,
+        words: usize,
+        _: bool,
+        build: &mut dyn FnMut(&[AtomicU64], &Shape),
+    ) -> Result<bool> {
         let (old_words, shape, mut block) = (shard.shape.words(), Shape::default(), ptr::null());
         // A share is given up only once the new block is there.
         let held = words.max(old_words);
@@ -201,7 +214,8 @@ impl Memory for Allocations {
     }
 
     fn bytes(&self) -> u64 {
-        (Self::header_bytes(self.shards.len()) + 8 * self.shards.iter().map(|shard| shard.shape.words()).sum::<usize>()) as u64
+        (Self::header_bytes(self.shards.len())
+            + 8 * self.shards.iter().map(|shard| shard.shape.words()).sum::<usize>()) as u64
     }
 }
 

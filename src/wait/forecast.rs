@@ -5,10 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::queue::Ledger;
+use crate::Cost;
 use crate::algorithm::{Kind, Rule, divide_up, product};
 use crate::plan::{PerLimit, Plan, fingerprint};
 use crate::store::Reading;
-use crate::Cost;
 
 /// What the head of a queue last learnt from the store. Times are on the waiters' clock.
 pub(crate) struct News {
@@ -81,12 +81,15 @@ impl Ledger for Costs {
             let (ahead, own) = (self.for_label(entry.label), claim.costs.for_label(entry.label));
             let idle_at = news.at.saturating_add(reading.idle_after);
             if entry.rule.has_capacity && own > 0 {
-                let room_at = holds_by(&entry.rule, idle_at.max(now), ahead.saturating_add(own), entry.rule.max_cost);
+                let room_at =
+                    holds_by(&entry.rule, idle_at.max(now), ahead.saturating_add(own), entry.rule.max_cost);
                 refusals.extend((room_at > now).then_some(Refusal { limit_index, retry_at: room_at }));
             }
             // The head learns its turn from the store.
             let turn = earliest_turn(&entry.rule, news, idle_at, ahead, own);
-            refusals.extend((!is_head && turn > claim.deadline).then_some(Refusal { limit_index, retry_at: turn }));
+            refusals.extend(
+                (!is_head && turn > claim.deadline).then_some(Refusal { limit_index, retry_at: turn }),
+            );
         }
         match refusals.into_iter().rev().max_by_key(|refusal| refusal.retry_at) {
             Some(refusal) => Err(refusal),
@@ -109,7 +112,8 @@ fn holds_by(rule: &Rule, idle_at: u64, queued: u64, most: u64) -> u64 {
     let time_for = |units| product(units, rule.period);
     match queued.checked_sub(most) {
         Some(excess) => {
-            let drained_in = time_for(excess).checked_div(rule.count.into()).and_then(|time| time.try_into().ok());
+            let drained_in =
+                time_for(excess).checked_div(rule.count.into()).and_then(|time| time.try_into().ok());
             idle_at.saturating_add(drained_in.unwrap_or(u64::MAX)).max(idle_at.saturating_add(excess.min(1)))
         }
         None => idle_at.saturating_sub(divide_up(time_for(most - queued), rule.count)),
@@ -128,7 +132,9 @@ fn earliest_turn(rule: &Rule, news: &News, idle_at: u64, ahead: u64, own: u64) -
         Kind::SlidingWindow => after_periods(periods),
         Kind::FixedWindow if news.turn == idle_at && idle_at > news.at => after_periods(periods),
         // The first window may be about to end.
-        Kind::FixedWindow | Kind::SlidingCounter | Kind::IntervalBucket => after_periods(periods.saturating_sub(1)),
+        Kind::FixedWindow | Kind::SlidingCounter | Kind::IntervalBucket => {
+            after_periods(periods.saturating_sub(1))
+        }
     };
     own_limit.max(news.turn)
 }

@@ -85,7 +85,11 @@ impl Limiter {
             return Ok(None);
         }
         let mode = Mode::Release(waiter::first_backdate(self));
-        let decided = if self.is_private() { self.decide(key, cost, mode) } else { self.nonblocking().decide(key, cost, mode) };
+        let decided = if self.is_private() {
+            self.decide(key, cost, mode)
+        } else {
+            self.nonblocking().decide(key, cost, mode)
+        };
         match decided {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
             decided => Ok(Some(decided?).filter(Decision::allowed)),
@@ -109,7 +113,10 @@ impl Limiter {
     /// # Ok::<(), rlimit::Error>(())
     /// # }).unwrap();
     /// ```
-    pub fn task<T: Send + 'static>(&self, call: impl FnMut(&Limiter) -> Result<T> + Send + 'static) -> Task<T> {
+    pub fn task<T: Send + 'static>(
+        &self,
+        call: impl FnMut(&Limiter) -> Result<T> + Send + 'static,
+    ) -> Task<T> {
         let limiter = self.clone();
         Task::new(|driver| async move { offload::call(&limiter, &driver, call).await })
     }

@@ -47,7 +47,8 @@ async fn on_worker<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + '
     spawn(move || {
         // A call that is cancelled before it starts is never made.
         let result = (sender.strong_count() > 0).then(|| catch_unwind(AssertUnwindSafe(job)));
-        let waker = sender.upgrade().and_then(|reply| std::mem::replace(&mut *lock(&reply), (result, None)).1);
+        let waker =
+            sender.upgrade().and_then(|reply| std::mem::replace(&mut *lock(&reply), (result, None)).1);
         waker.into_iter().for_each(Waker::wake);
     })?;
     let result = poll_fn(|context| {
@@ -79,7 +80,10 @@ pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<()> {
         match thread::Builder::new().name("rlimit-redis".into()).spawn(|| work(pool)) {
             Ok(_) => state.workers += 1,
             Err(error) if state.workers == 0 => {
-                return Err(Error::new(ErrorKind::StoreUnavailable, format!("cannot start a thread: {error}")));
+                return Err(Error::new(
+                    ErrorKind::StoreUnavailable,
+                    format!("cannot start a thread: {error}"),
+                ));
             }
             Err(_) => {}
         }

@@ -25,7 +25,9 @@ pub(crate) struct Place(u128, u64);
 
 pub(crate) enum Status<L: Ledger> {
     /// `nudged` says that something has changed since the waiter last looked.
-    Head { nudged: bool },
+    Head {
+        nudged: bool,
+    },
     Behind,
     Refused(L::Refusal),
 }
@@ -109,12 +111,15 @@ impl<L: Ledger> Queues<L> {
             return (Status::Refused(refusal), read(None));
         }
         // A waiter that outlives a fork finds no queue, and asks the store for itself.
-        let Some(queue) = state.queues.get_mut(&id) else { return (Status::Head { nudged: false }, read(None)) };
+        let Some(queue) = state.queues.get_mut(&id) else {
+            return (Status::Head { nudged: false }, read(None));
+        };
         if let Some(waiter) = queue.waiters.get_mut(&number) {
             std::mem::swap(&mut waiter.waker, &mut waker);
         }
         let is_head = queue.head().is_none_or(|head| head >= number);
-        let status = if is_head { Status::Head { nudged: std::mem::take(&mut queue.nudged) } } else { Status::Behind };
+        let status =
+            if is_head { Status::Head { nudged: std::mem::take(&mut queue.nudged) } } else { Status::Behind };
         (status, read(queue.news.as_ref()))
     }
 

@@ -47,7 +47,8 @@ pub(super) async fn wait(
 ) -> Result<Decision> {
     let plan = limiter.core.plan.load_full();
     let parts = plan.parts(&*limiter.core.store, &key, &cost)?;
-    let mut waiter = Waiter { request: Arc::new(Request { limiter, key, cost }), driver, place: None, news: None };
+    let mut waiter =
+        Waiter { request: Arc::new(Request { limiter, key, cost }), driver, place: None, news: None };
 
     // A call that can never fit, or that costs nothing, has no reason to stand behind others.
     let never_fits = parts.iter().zip(&plan.entries).any(|(part, entry)| part.cost > entry.rule.max_cost);
@@ -60,7 +61,8 @@ pub(super) async fn wait(
     let Request { limiter, key, cost } = &*waiter.request;
     let arrival = waiter.now();
     let deadline = arrival.saturating_add(timeout);
-    let (keys, claim) = (parts.iter().map(|part| part.key), Claim { costs: Costs::of(cost), arrival, deadline });
+    let (keys, claim) =
+        (parts.iter().map(|part| part.key), Claim { costs: Costs::of(cost), arrival, deadline });
     let place = limiter.core.queues.get().join(queue_id(limiter, key), keys, claim);
     waiter.place = Some(place);
     drop((plan, parts));
@@ -94,7 +96,8 @@ impl Waiter {
         let (mut turn, mut next_try) = (None, 0);
         loop {
             let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-            let (status, head_turn) = core.queues.get().status(place, &waker, |news| news.map(|news| news.turn));
+            let (status, head_turn) =
+                core.queues.get().status(place, &waker, |news| news.map(|news| news.turn));
             let now = self.now();
             match status {
                 Status::Refused(refusal) => return self.give_up(refusal.retry_at, Some(refusal)).await,
@@ -103,8 +106,10 @@ impl Waiter {
                     self.driver.nap(if on_real_time { deadline - now } else { NEVER }).await;
                 }
                 Status::Behind => {
-                    let grace = if core.address.is_remote() { nanos(core.address.timeout()) } else { GRACE_NS };
-                    let overdue_for = uptime_ns().saturating_sub(*overdue_since.get_or_insert_with(uptime_ns));
+                    let grace =
+                        if core.address.is_remote() { nanos(core.address.timeout()) } else { GRACE_NS };
+                    let overdue_for =
+                        uptime_ns().saturating_sub(*overdue_since.get_or_insert_with(uptime_ns));
                     if head_turn.is_some_and(|head_turn| head_turn > deadline) || overdue_for > grace {
                         return self.give_up(head_turn.unwrap_or(now), None).await;
                     }
@@ -138,7 +143,8 @@ impl Waiter {
                     core.queues.get().report(place, news(retry_at));
                     let others_may_change_it = core.clock.is_none() && !request.limiter.is_private();
                     turn = Some(retry_at);
-                    next_try = if others_may_change_it { retry_at.min(at + SHARED_RECHECK_NS) } else { retry_at };
+                    next_try =
+                        if others_may_change_it { retry_at.min(at + SHARED_RECHECK_NS) } else { retry_at };
                     if core.clock.is_some() {
                         // Let other tasks run, and settle, before the clock moves.
                         self.driver.nap(0).await;
@@ -155,7 +161,8 @@ impl Waiter {
         let retry_after = retry_at.saturating_sub(self.now()).clamp(1, NEVER - 1);
         let figures = &mut decision.figures;
         if retry_after > figures.retry_after {
-            let limit_index = cause.map(|cause| cause.limit_index).filter(|&index| index < decision.plan.entries.len());
+            let limit_index =
+                cause.map(|cause| cause.limit_index).filter(|&index| index < decision.plan.entries.len());
             figures.limit_index = limit_index.unwrap_or(figures.limit_index);
             (figures.allowed, figures.remaining, figures.retry_after) = (false, 0, retry_after);
             figures.reset_after = figures.reset_after.max(retry_after);
@@ -170,9 +177,13 @@ impl Waiter {
             let plan = limiter.core.plan.load_full();
             let outcome = limiter.outcome(&plan, &request.key, &request.cost, mode)?;
             let (figures, ticket) = limiter.conclude(&plan, &request.cost, mode, &outcome);
-            Ok((Unclaimed(Some(Decision { figures, ticket, plan }), request.clone()), outcome.verdict.readings))
+            Ok((
+                Unclaimed(Some(Decision { figures, ticket, plan }), request.clone()),
+                outcome.verdict.readings,
+            ))
         };
-        let (mut unclaimed, readings) = Box::pin(offload::call(&self.request.limiter, &self.driver, call)).await?;
+        let (mut unclaimed, readings) =
+            Box::pin(offload::call(&self.request.limiter, &self.driver, call)).await?;
         Ok((unclaimed.0.take().expect("a decision is claimed once"), readings))
     }
 

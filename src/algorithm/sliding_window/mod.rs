@@ -65,7 +65,10 @@ enum Append {
     Nothing(Ring),
     Push(Ring),
     AddToNewest(Ring),
-    Rebuild { capacity: usize, weighted: bool },
+    Rebuild {
+        capacity: usize,
+        weighted: bool,
+    },
 }
 
 #[inline(always)]
@@ -141,7 +144,13 @@ impl SlidingWindow {
     }
 
     /// The words that [`relocate`](Self::relocate) would allocate.
-    pub(crate) fn words_to_relocate(rule: &Rule, state: &State, heap: &impl Heap, t: u64, growth: Growth) -> usize {
+    pub(crate) fn words_to_relocate(
+        rule: &Rule,
+        state: &State,
+        heap: &impl Heap,
+        t: u64,
+        growth: Growth,
+    ) -> usize {
         match entries(rule, state, heap, t) {
             Entries { ring: Some(ring), len: len @ 1.., .. } => {
                 Ring::words(capacity(rule, len, ring.weighted, growth), ring.weighted)
@@ -184,7 +193,8 @@ impl Meter for SlidingWindow {
     }
 
     fn earliest(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> u64 {
-        Ring::of(state).map_or(state.time + rule.period, |ring| shrinks_to(rule, ring, heap, t, rule.count - cost))
+        Ring::of(state)
+            .map_or(state.time + rule.period, |ring| shrinks_to(rule, ring, heap, t, rule.count - cost))
     }
 
     #[inline(always)]

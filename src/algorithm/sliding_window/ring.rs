@@ -33,7 +33,8 @@ impl Ring {
 
     #[inline(always)]
     pub(super) fn state(&self, time: u64) -> State {
-        let place = self.start as u64 | (self.capacity as u64) << 32 | if self.weighted { WEIGHTED } else { 0 };
+        let place =
+            self.start as u64 | (self.capacity as u64) << 32 | if self.weighted { WEIGHTED } else { 0 };
         State { time, data: [place, self.head as u64 | (self.len as u64) << 32] }
     }
 

@@ -30,7 +30,9 @@ impl Location {
         let (name, extension) = (&self.name, if manual_clock { "rlimit-manual" } else { "rlimit" });
         match &self.folder {
             Some(folder) => folder.join(format!("{name}.{extension}")),
-            None => Path::new(sys::SHARED_MEMORY_FOLDER).join(format!("{name}@{}.{extension}", sys::user_id())),
+            None => {
+                Path::new(sys::SHARED_MEMORY_FOLDER).join(format!("{name}@{}.{extension}", sys::user_id()))
+            }
         }
     }
 }
@@ -49,7 +51,8 @@ pub(super) fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
 
 /// Opens the file, creating it if there is none and replacing one from before a reboot.
 pub(super) fn open_or_create(path: &Path, max_bytes: u64, timeout: Duration) -> Result<Checked> {
-    let boot_id = sys::boot_id().map_err(|error| unusable(path, format_args!("the boot id cannot be read: {error}")))?;
+    let boot_id = sys::boot_id()
+        .map_err(|error| unusable(path, format_args!("the boot id cannot be read: {error}")))?;
     let start = Instant::now();
     loop {
         match open(path)? {
@@ -57,8 +60,11 @@ pub(super) fn open_or_create(path: &Path, max_bytes: u64, timeout: Duration) -> 
             Some(file) => {
                 let prefix = Prefix::read(path, &file)?;
                 let checked = prefix.check(path, file)?;
-                let stored_id = [0, 8].map(|half| u128::from(prefix.word(offset_of!(Header, boot_id) + half)));
-                if stored_id[0] | stored_id[1] << 64 == boot_id && prefix.word(offset_of!(Header, removed)) == 0 {
+                let stored_id =
+                    [0, 8].map(|half| u128::from(prefix.word(offset_of!(Header, boot_id) + half)));
+                if stored_id[0] | stored_id[1] << 64 == boot_id
+                    && prefix.word(offset_of!(Header, removed)) == 0
+                {
                     return Ok(checked);
                 }
                 unlink(path, &checked.file, timeout)?;
@@ -83,7 +89,11 @@ pub(super) fn remove(path: &Path, timeout: Duration) -> Result<()> {
 
 /// Opens an existing file if it is a regular one that only this user can touch.
 pub(super) fn open(path: &Path) -> Result<Option<File>> {
-    let opened = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
+    let opened = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path);
     let metadata = match &opened {
         Ok(file) => file.metadata(),
         Err(error) if error.kind() == IoKind::NotFound => return Ok(None),
@@ -99,8 +109,12 @@ fn objection(metadata: &Metadata) -> Option<String> {
     Some(match metadata {
         _ if metadata.is_symlink() => "it is a symlink".into(),
         _ if !metadata.is_file() => "it is not a regular file".into(),
-        _ if metadata.uid() != sys::user_id() => format!("it belongs to another user (uid {})", metadata.uid()),
-        _ if metadata.mode() & 0o077 != 0 => format!("its mode is {:04o}, where it must be 0600", metadata.mode() & 0o7777),
+        _ if metadata.uid() != sys::user_id() => {
+            format!("it belongs to another user (uid {})", metadata.uid())
+        }
+        _ if metadata.mode() & 0o077 != 0 => {
+            format!("its mode is {:04o}, where it must be 0600", metadata.mode() & 0o7777)
+        }
         _ => return None,
     })
 }
@@ -167,14 +181,19 @@ impl Prefix {
 
     fn check(&self, path: &Path, file: File) -> Result<Checked> {
         let shards = u32::from_ne_bytes(self.field(offset_of!(Header, shard_count))) as usize;
-        let (max_bytes, backed) = (self.word(offset_of!(Header, max_bytes)), self.word(offset_of!(Header, file_bytes)));
+        let (max_bytes, backed) =
+            (self.word(offset_of!(Header, max_bytes)), self.word(offset_of!(Header, file_bytes)));
         // The size is read after the header, since another process may be growing the file.
         let bytes = file.metadata().map_err(|error| unusable(path, error))?.len();
         let objection = if self.len >= offset_of!(Header, shard_count) && self.version() != VERSION {
             format!("its format version is {}, and this library's is {VERSION}", self.version())
         } else if self.len < self.bytes.len() || bytes < backed {
             "it is truncated".into()
-        } else if !shards.is_power_of_two() || shards > MAX_SHARDS || backed < header_bytes(shards) as u64 || max_bytes < MIN_MAX_BYTES {
+        } else if !shards.is_power_of_two()
+            || shards > MAX_SHARDS
+            || backed < header_bytes(shards) as u64
+            || max_bytes < MIN_MAX_BYTES
+        {
             "its header is damaged".into()
         } else {
             return Ok(Checked { file, shards, max_bytes, bytes });

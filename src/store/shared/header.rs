@@ -51,7 +51,12 @@ mod tests {
 
     #[test]
     fn layout_is_that_of_version_1() {
-        let offsets = [offset_of!(Header, boot_id), offset_of!(Header, secret), offset_of!(Header, space), offset_of!(Header, registry)];
+        let offsets = [
+            offset_of!(Header, boot_id),
+            offset_of!(Header, secret),
+            offset_of!(Header, space),
+            offset_of!(Header, registry),
+        ];
         assert_eq!((VERSION, offsets), (1, [16, 64, 128, 192]));
         assert_eq!([size_of::<Header>(), size_of::<Shard>(), offset_of!(Shard, tidied_at)], [8384, 64, 40]);
     }

@@ -77,7 +77,14 @@ pub(super) fn format(file: &File, max_bytes: u64, boot_id: u128) -> io::Result<(
 }
 
 impl Mapping {
-    fn new(file: &File, shard_count: usize, to_map: usize, file_bytes: u64, path: &Path, timeout: Duration) -> io::Result<Self> {
+    fn new(
+        file: &File,
+        shard_count: usize,
+        to_map: usize,
+        file_bytes: u64,
+        path: &Path,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let mapped_bytes = to_map.next_multiple_of(PAGE_BYTES);
         Ok(Self {
             base: sys::map(file, mapped_bytes)?,
@@ -95,7 +102,12 @@ impl Mapping {
 
     /// Maps the file and becomes one of its holders; `None` if the file was replaced meanwhile. A `max_bytes`
     /// that is given replaces the file's. The caller keeps forks out until it has the mapping watched.
-    pub(super) fn attach(checked: Checked, path: &Path, max_bytes: Option<u64>, timeout: Duration) -> Result<Option<Self>> {
+    pub(super) fn attach(
+        checked: Checked,
+        path: &Path,
+        max_bytes: Option<u64>,
+        timeout: Duration,
+    ) -> Result<Option<Self>> {
         let Some(unmapped) = file::open(path)? else { return Ok(None) };
         let attach = || {
             let bound = bound(&checked.file, max_bytes.unwrap_or(checked.max_bytes))?;
@@ -107,7 +119,8 @@ impl Mapping {
             mapping.header().max_bytes.store(bound, Relaxed);
             while mapping.holder == 0 {
                 let holder = sys::random::<1>()?[0] as u32;
-                mapping.holder = if holder != 0 && sys::try_lock_byte(unmapped.as_raw_fd(), holder)? { holder } else { 0 };
+                mapping.holder =
+                    if holder != 0 && sys::try_lock_byte(unmapped.as_raw_fd(), holder)? { holder } else { 0 };
             }
             mapping.descriptor.store(unmapped.into_raw_fd(), Relaxed);
             // However unlikely, the number may be that of a holder that died.
@@ -132,7 +145,9 @@ impl Mapping {
         }
         // SAFETY: the range is mapped and within the file, which never shrinks. It is unmapped only once no
         // lock is held, and blocks are used only under locks.
-        Some(unsafe { slice::from_raw_parts(self.base.cast::<AtomicU64>().as_ptr().add(start as usize), words) })
+        Some(unsafe {
+            slice::from_raw_parts(self.base.cast::<AtomicU64>().as_ptr().add(start as usize), words)
+        })
     }
 
     /// Asks the kernel how far the file has grown, since the header could be lying.
@@ -233,11 +248,18 @@ impl Memory for Mapping {
         Budget::new(self.max_bytes(), header_bytes(self.shard_count), self.shard_count)
     }
 
-    unsafe fn replace(&self, shard: &Shard, words: usize, may_block: bool, build: &mut dyn FnMut(&[AtomicU64], &Shape)) -> Result<bool> {
+    unsafe fn replace(
+        &self,
+        shard: &Shard,
+        words: usize,
+        may_block: bool,
+        build: &mut dyn FnMut(&[AtomicU64], &Shape),
+    ) -> Result<bool> {
         self.place_block(shard, words, may_block, build)
     }
 
     fn bytes(&self) -> u64 {
-        (header_bytes(self.shard_count) + 8 * self.shards().iter().map(|shard| shard.shape.words()).sum::<usize>()) as u64
+        (header_bytes(self.shard_count)
+            + 8 * self.shards().iter().map(|shard| shard.shape.words()).sum::<usize>()) as u64
     }
 }

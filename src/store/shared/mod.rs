@@ -41,7 +41,9 @@ pub(crate) struct SharedStore {
 }
 
 pub(super) fn remove(location: &Location) -> Result<()> {
-    [false, true].into_iter().try_for_each(|manual_clock| file::remove(&location.path(manual_clock), location.timeout))
+    [false, true]
+        .into_iter()
+        .try_for_each(|manual_clock| file::remove(&location.path(manual_clock), location.timeout))
 }
 
 impl SharedStore {
@@ -64,7 +66,11 @@ impl SharedStore {
             let checked = file::open_or_create(&path, max_bytes, timeout)?;
             let mut watchers = Watchers::lock();
             let Some(mapping) = Mapping::attach(checked, &path, new_bound, timeout)? else { continue };
-            let boot_time = mapping.header().boot_time.load(Relaxed).wrapping_add_signed(sys::uptime_offset_ns().wrapping_neg());
+            let boot_time = mapping
+                .header()
+                .boot_time
+                .load(Relaxed)
+                .wrapping_add_signed(sys::uptime_offset_ns().wrapping_neg());
             let clock = self.settings.clock.clone().map_or(Clock::Real { boot_time }, Clock::Manual);
             if clock.now() > ManualClock::MAX_NS {
                 return Err(table::damaged());

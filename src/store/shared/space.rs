@@ -48,7 +48,9 @@ impl Mapping {
         let space = &self.header().space;
         let shard = self.shards().get((space.moving.load(Acquire) as usize).wrapping_sub(1));
         let (start, in_use) = (space.to.load(Relaxed), space.shape.heap_top.load(Relaxed) as usize);
-        if let (Some(shard), Some(from), Some(to)) = (shard, self.range(space.from.load(Relaxed), in_use), self.range(start, in_use)) {
+        if let (Some(shard), Some(from), Some(to)) =
+            (shard, self.range(space.from.load(Relaxed), in_use), self.range(start, in_use))
+        {
             to.iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Release));
             shard.start.store(start, Release);
             shard.shape.copy_from(&space.shape);
@@ -58,10 +60,13 @@ impl Mapping {
 
     /// Where the new block and its scratch copy go, in words, having grown the file to hold them.
     fn find_place(&self, shard: &Shard, words: u64) -> Option<(u64, u64)> {
-        let extent = |shard: &Shard| (shard.start.load(Relaxed).min(u64::MAX / 32), shard.shape.words() as u64);
+        let extent =
+            |shard: &Shard| (shard.start.load(Relaxed).min(u64::MAX / 32), shard.shape.words() as u64);
         let (old_start, old_words) = extent(shard);
-        let mut others: Vec<_> = self.shards().iter().filter(|&other| !ptr::eq(other, shard)).map(extent).collect();
-        let end_of_old = others.iter().fold(old_start + old_words, |end, (start, words)| end.max(start + words));
+        let mut others: Vec<_> =
+            self.shards().iter().filter(|&other| !ptr::eq(other, shard)).map(extent).collect();
+        let end_of_old =
+            others.iter().fold(old_start + old_words, |end, (start, words)| end.max(start + words));
         if words <= old_words {
             return Some((old_start, end_of_old));
         }

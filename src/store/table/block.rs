@@ -88,7 +88,12 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
     }
 
     /// Lays out zeroed words as a block with no keys.
-    pub(super) fn format(words: &'a [AtomicU64], shape: &'a Shape, capacity: usize, room: usize) -> Option<Self> {
+    pub(super) fn format(
+        words: &'a [AtomicU64],
+        shape: &'a Shape,
+        capacity: usize,
+        room: usize,
+    ) -> Option<Self> {
         shape.words.store(words.len() as u32, Relaxed);
         shape.capacity.store(capacity as u32, Relaxed);
         shape.room.store(room as u32, Relaxed);
@@ -143,7 +148,9 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
         let controls = &self.words[self.capacity * SLOT_WORDS..table_words(self.capacity)];
         let capacity = self.capacity;
         let words = controls.iter().enumerate();
-        words.flat_map(|(word, bytes)| Group::filled_in(bytes.load(Relaxed)).map(move |byte| word * 8 + byte)).filter(move |&slot| slot < capacity)
+        words
+            .flat_map(|(word, bytes)| Group::filled_in(bytes.load(Relaxed)).map(move |byte| word * 8 + byte))
+            .filter(move |&slot| slot < capacity)
     }
 
     #[inline(always)]
@@ -170,7 +177,10 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
     pub(super) fn read(&self, slot: usize) -> (State, bool) {
         let [_, time, first, second] = self.slot(slot);
         let time = time.load(Relaxed);
-        (State { time: time & !BOOKED, data: [first.load(Relaxed), second.load(Relaxed)] }, time & BOOKED != 0)
+        (
+            State { time: time & !BOOKED, data: [first.load(Relaxed), second.load(Relaxed)] },
+            time & BOOKED != 0,
+        )
     }
 
     #[inline(always)]
@@ -221,7 +231,10 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
             self.shape.journal_len.store((len + N) as u32, Release);
         }
         // Release keeps each write after its journal entry, for the compiler as for the CPU.
-        words.iter().zip(values).for_each(|(word, value)| word.store(value, if JOURNAL { Release } else { Relaxed }));
+        words
+            .iter()
+            .zip(values)
+            .for_each(|(word, value)| word.store(value, if JOURNAL { Release } else { Relaxed }));
     }
 }
 

@@ -58,9 +58,16 @@ pub(super) fn idle_at<const J: bool>(rule: &Rule, block: &Block<'_, J>, slot: us
 
 impl Census {
     /// Counts as live the records that have been idle for less than `grace`.
-    pub(super) fn take<const J: bool>(block: &Block<'_, J>, registry: &Registry, now: u64, grace: u64, growth: Growth) -> Self {
+    pub(super) fn take<const J: bool>(
+        block: &Block<'_, J>,
+        registry: &Registry,
+        now: u64,
+        grace: u64,
+        growth: Growth,
+    ) -> Self {
         let mut rules = Rules::default();
-        let (mut live, mut heap_words, mut idle, mut life) = (Vec::with_capacity(block.capacity()), 0, 0, 0u64);
+        let (mut live, mut heap_words, mut idle, mut life) =
+            (Vec::with_capacity(block.capacity()), 0, 0, 0u64);
         block.filled().for_each(|slot| {
             let (id, (state, _)) = (block.id(slot), block.read(slot));
             let rule = rules.learn(registry, tag_of(id));
@@ -74,7 +81,9 @@ impl Census {
                 return;
             }
             let log = rule.filter(|rule| rule.kind == Kind::SlidingWindow && SlidingWindow::has_ring(&state));
-            let words = log.map_or(0, |rule| SlidingWindow::words_to_relocate(rule, &state, block, now.max(state.time), growth));
+            let words = log.map_or(0, |rule| {
+                SlidingWindow::words_to_relocate(rule, &state, block, now.max(state.time), growth)
+            });
             live.push(Live { id, slot: slot as u32, heap_words: words as u32 });
             heap_words += words;
             life = life.saturating_add(idle_at.saturating_sub(now).min(HOUR_NS));
@@ -87,9 +96,11 @@ impl Census {
         for record in &self.live {
             let (mut state, booked) = from.read(record.slot as usize);
             if SlidingWindow::has_ring(&state)
-                && let Some(rule) = self.rules.get(tag_of(record.id)).filter(|rule| rule.kind == Kind::SlidingWindow)
+                && let Some(rule) =
+                    self.rules.get(tag_of(record.id)).filter(|rule| rule.kind == Kind::SlidingWindow)
             {
-                state = SlidingWindow::relocate(rule, &state, (from, to), self.now.max(state.time), self.growth);
+                state =
+                    SlidingWindow::relocate(rule, &state, (from, to), self.now.max(state.time), self.growth);
             }
             to.insert(record.id, &state, booked);
         }
@@ -106,7 +117,12 @@ impl Census {
 
     /// Drops whole keys, the least used first, until `fits(records, heap words)` or only protected keys are
     /// left. Gives the number of keys dropped.
-    pub(super) fn evict<const J: bool>(&mut self, block: &Block<'_, J>, own_keys: &[u64], fits: impl Fn(usize, usize) -> bool) -> usize {
+    pub(super) fn evict<const J: bool>(
+        &mut self,
+        block: &Block<'_, J>,
+        own_keys: &[u64],
+        fits: impl Fn(usize, usize) -> bool,
+    ) -> usize {
         self.live.sort_unstable_by_key(|record| record.id);
         let mut candidates = Vec::new();
         for records in self.live.chunk_by(|a, b| same_key(a.id, b.id)) {

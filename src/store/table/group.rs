@@ -1,7 +1,9 @@
 //! Sixteen control bytes, compared at once.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{_MM_HINT_T0, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_prefetch, _mm_set1_epi8};
+use std::arch::x86_64::{
+    _MM_HINT_T0, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_prefetch, _mm_set1_epi8,
+};
 
 pub(super) const GROUP: usize = 16;
 
@@ -35,14 +37,21 @@ impl Group {
     #[inline(always)]
     pub(super) fn matching(self, byte: u8) -> Offsets {
         // SAFETY: every x86-64 CPU has SSE2, and the load reads our own 16 bytes.
-        let equal = unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128(self.0.as_ptr().cast()), _mm_set1_epi8(byte as i8))) };
+        let equal = unsafe {
+            _mm_movemask_epi8(_mm_cmpeq_epi8(
+                _mm_loadu_si128(self.0.as_ptr().cast()),
+                _mm_set1_epi8(byte as i8),
+            ))
+        };
         Offsets(equal as u32)
     }
 
     #[cfg(not(target_arch = "x86_64"))]
     #[inline(always)]
     pub(super) fn matching(self, byte: u8) -> Offsets {
-        Offsets(self.0.iter().enumerate().fold(0, |bits, (offset, &own)| bits | u32::from(own == byte) << offset))
+        Offsets(
+            self.0.iter().enumerate().fold(0, |bits, (offset, &own)| bits | u32::from(own == byte) << offset),
+        )
     }
 
     /// The bytes of one word that are not 0.

@@ -45,7 +45,13 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     pub(crate) fn route(&self, plan: &Plan, table: TableRef) -> Option<Route> {
         let [entry] = &plan.entries[..] else { return None };
         let tag = self.memory.registry().find(entry.identity)?;
-        Some(Route { table, plan: ptr::from_ref(plan).addr(), rule: entry.rule, identity: entry.identity, tag })
+        Some(Route {
+            table,
+            plan: ptr::from_ref(plan).addr(),
+            rule: entry.rule,
+            identity: entry.identity,
+            tag,
+        })
     }
 }
 
@@ -113,7 +119,8 @@ impl Lane {
         self.identity.store(identity, Relaxed);
         self.plan.store(plan, Relaxed);
         let shared = if matches!(table, TableRef::Shared(_)) { IS_SHARED } else { 0 };
-        self.version.store(version | u64::from(tag) << TAG_SHIFT | IS_OPEN | shared | rule.kind as u64, Release);
+        self.version
+            .store(version | u64::from(tag) << TAG_SHIFT | IS_OPEN | shared | rule.kind as u64, Release);
     }
 
     /// Whether the cost was admitted; `None` if the call must take the long way.
@@ -192,7 +199,8 @@ impl<const SHARED: bool> Visit<'_, SHARED> {
     #[inline(always)]
     fn charge<A: Meter>(&mut self, cost: u64, backdate: Backdate) -> Option<()> {
         let Self { ref rule, ref block, slot, new_id, ref mut state, now, .. } = *self;
-        let words = A::words_to_charge(rule, state, block, now, cost) + if SHARED { JOURNAL_WORDS } else { 0 };
+        let words =
+            A::words_to_charge(rule, state, block, now, cost) + if SHARED { JOURNAL_WORDS } else { 0 };
         block.has_room(new_id.is_some().into(), words).then(|| {
             *state = A::charge(rule, state, block, now, cost, backdate);
             match new_id {
@@ -237,7 +245,14 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     #[inline(never)]
-    fn decide_quickly<A: Meter>(&self, lane: &Lane, version: u64, key: &[u8], cost: u64, mode: Mode) -> Option<Quick> {
+    fn decide_quickly<A: Meter>(
+        &self,
+        lane: &Lane,
+        version: u64,
+        key: &[u8],
+        cost: u64,
+        mode: Mode,
+    ) -> Option<Quick> {
         let hash = self.hash(key);
         self.prefetch(hash);
         let clock = self.clock.now();
@@ -253,7 +268,12 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         let Visit { ref rule, block, state, now, .. } = visit;
         let accepts_at = if allowed { now } else { A::earliest(rule, &state, &block, now, cost) };
         let account = Account { rule, heap: block, state, booked: false, paused_until: 0, cost };
-        Some(Quick { allowed, key: hash.into(), at: now, reading: account.reading_by::<A>(clock, now, accepts_at) })
+        Some(Quick {
+            allowed,
+            key: hash.into(),
+            at: now,
+            reading: account.reading_by::<A>(clock, now, accepts_at),
+        })
     }
 
     #[inline(always)]
@@ -270,7 +290,14 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     #[inline(always)]
-    fn visit<A: Meter>(&self, lane: &Lane, version: u64, hash: u64, cost: u64, clock: u64) -> Option<Visit<'_, SHARED>> {
+    fn visit<A: Meter>(
+        &self,
+        lane: &Lane,
+        version: u64,
+        hash: u64,
+        cost: u64,
+        clock: u64,
+    ) -> Option<Visit<'_, SHARED>> {
         let shard = self.shard(hash);
         if clock >= self.upkeep_at.load(Relaxed) || !shard.lock.try_lock(self.memory.holder()) {
             return None;

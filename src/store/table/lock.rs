@@ -32,7 +32,11 @@ impl Lock {
     }
 
     /// Takes the lock for `holder`. Between tries it calls `blocked_by` with the holder, which may give up.
-    pub(crate) fn lock<E>(&self, holder: u32, mut blocked_by: impl FnMut(u32) -> Result<(), E>) -> Result<(), E> {
+    pub(crate) fn lock<E>(
+        &self,
+        holder: u32,
+        mut blocked_by: impl FnMut(u32) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut rests = 0;
         while !self.try_lock(holder) {
             if let Some(other) = self.holder() {

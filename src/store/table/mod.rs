@@ -143,7 +143,11 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
 
     #[inline(always)]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
-        if key.len() <= 16 { rapidhash_v3_nano_inline::<true, false>(key, &self.secrets) } else { self.hash_long(key) }
+        if key.len() <= 16 {
+            rapidhash_v3_nano_inline::<true, false>(key, &self.secrets)
+        } else {
+            self.hash_long(key)
+        }
     }
 
     #[inline(never)]
@@ -161,5 +165,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
 
 #[cold]
 pub(crate) fn damaged() -> Error {
-    Error::new(ErrorKind::StoreUnavailable, "the shared store's file is damaged: remove the limiter to start afresh")
+    Error::new(
+        ErrorKind::StoreUnavailable,
+        "the shared store's file is damaged: remove the limiter to start afresh",
+    )
 }

@@ -52,7 +52,8 @@ impl Layout {
             Slack::Tight => (records * 9 / 7, heap / 8),
             Slack::None => (records * 8 / 7, 0),
         };
-        let capacity = (capacity + 1).max(if shared { SMALLEST_SHARED_CAPACITY } else { GROUP }).next_multiple_of(8);
+        let capacity =
+            (capacity + 1).max(if shared { SMALLEST_SHARED_CAPACITY } else { GROUP }).next_multiple_of(8);
         let journal = if shared { need.journal_words.max(JOURNAL_WORDS) } else { 0 };
         let words = table_words(capacity) + heap + if heap > 0 { spare_heap } else { 0 } + journal;
         Self { capacity, words: words.next_multiple_of(8) }
@@ -111,7 +112,8 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
         for words in [self.table.memory.budget().share(shard.shape.words()), shard.shape.words()] {
             let fits = |records, heap_words| layout(records, heap_words, Slack::Tight).words <= words;
             evicted += census.evict(&self.block_of(shard)?, own_keys, fits);
-            let layouts = [Slack::Tight, Slack::None].map(|slack| layout(census.live.len(), census.heap_words, slack));
+            let layouts =
+                [Slack::Tight, Slack::None].map(|slack| layout(census.live.len(), census.heap_words, slack));
             if let Some(fitting) = layouts.into_iter().find(|layout| layout.words <= words)
                 && self.install(shard, &census, Layout { words, ..fitting }, need)?
             {
@@ -164,7 +166,8 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
             }
         };
         // SAFETY: the shard is locked, `&mut self` shows that `old` is the only view, and it ends here.
-        let installed = unsafe { self.table.memory.replace(shard, layout.words, self.may_block(), &mut build) }?;
+        let installed =
+            unsafe { self.table.memory.replace(shard, layout.words, self.may_block(), &mut build) }?;
         if installed {
             shard.tidied_at.store(self.clock, Relaxed);
             self.schedule_sweep(shard, census);

@@ -60,7 +60,9 @@ impl Registry {
 
     #[inline]
     pub(super) fn find(&self, identity: u64) -> Option<u8> {
-        candidates(identity).take_while(|&tag| self.identity(tag) != UNUSED).find(|&tag| self.holds(tag, identity))
+        candidates(identity)
+            .take_while(|&tag| self.identity(tag) != UNUSED)
+            .find(|&tag| self.holds(tag, identity))
     }
 
     pub(super) fn label(&self, tag: u8) -> Option<u64> {
@@ -71,15 +73,20 @@ impl Registry {
     pub(super) fn rule(&self, tag: u8) -> Option<Rule> {
         let known = self.known.get(usize::from(tag)).filter(|_| self.identity(tag) > RETIRED)?;
         let [kind, count, period, max_cost, shift] =
-            [&known.kind, &known.count, &known.period, &known.max_cost, &known.shift].map(|word| word.load(Relaxed));
+            [&known.kind, &known.count, &known.period, &known.max_cost, &known.shift]
+                .map(|word| word.load(Relaxed));
         let is_sound = count.max(max_cost) <= MAX_COST && shift < period && period < ManualClock::MAX_NS / 8;
-        Kind::from_number(kind).filter(|_| is_sound).map(|kind| Rule::new(kind, count, period, max_cost, shift))
+        Kind::from_number(kind)
+            .filter(|_| is_sound)
+            .map(|kind| Rule::new(kind, count, period, max_cost, shift))
     }
 
     /// Picks a tag for a new identity, under the lock: a free one, or else the one longest out of use.
     pub(super) fn choose(&self, identity: u64, plan: &Plan) -> u8 {
         let others = candidates(identity).filter(|&tag| plan.index_of(self.identity(tag)).is_none());
-        let last_used = |tag: &u8| (self.identity(*tag) > RETIRED).then(|| self.known[usize::from(*tag)].renewed_at.load(Relaxed));
+        let last_used = |tag: &u8| {
+            (self.identity(*tag) > RETIRED).then(|| self.known[usize::from(*tag)].renewed_at.load(Relaxed))
+        };
         others.min_by_key(last_used).unwrap_or(0)
     }
 
@@ -106,7 +113,8 @@ impl Registry {
     /// Says that a rule is still in use. Where processes differ, the strictest decides which keys are kept.
     pub(super) fn renew(&self, tag: u8, rule: &Rule, now: u64) {
         let known = &self.known[usize::from(tag)];
-        let is_as_strict = (rule.count, rule.max_cost) <= (known.count.load(Relaxed), known.max_cost.load(Relaxed));
+        let is_as_strict =
+            (rule.count, rule.max_cost) <= (known.count.load(Relaxed), known.max_cost.load(Relaxed));
         if is_as_strict || now.abs_diff(known.renewed_at.load(Relaxed)) > RENEWAL_NS {
             self.set_rate(tag, rule, now);
         }

@@ -40,7 +40,11 @@ pub(super) struct Demand {
 impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
     /// Locks the shards of some keys.
     #[inline]
-    pub(super) fn on_keys(table: &'t Table<M, SHARED>, hashes: impl Iterator<Item = u64>, may_block: bool) -> Result<Self> {
+    pub(super) fn on_keys(
+        table: &'t Table<M, SHARED>,
+        hashes: impl Iterator<Item = u64>,
+        may_block: bool,
+    ) -> Result<Self> {
         let mut shards = SmallVec::<[&Shard; 2]>::new();
         for shard in hashes.map(|hash| table.shard(hash)) {
             if let Err(place) = shards.binary_search_by_key(&ptr::from_ref(shard), |&held| held) {
@@ -61,8 +65,14 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
         loop {
             table.memory.acquire(&shards[awaited].lock, may_block)?;
             let others = || (0..shards.len()).filter(move |&index| index != awaited);
-            let Some(busy) = others().find(|&index| !shards[index].lock.try_lock(table.memory.holder())) else { break };
-            others().take_while(|&index| index < busy).chain([awaited]).for_each(|index| shards[index].lock.unlock());
+            let Some(busy) = others().find(|&index| !shards[index].lock.try_lock(table.memory.holder()))
+            else {
+                break;
+            };
+            others()
+                .take_while(|&index| index < busy)
+                .chain([awaited])
+                .for_each(|index| shards[index].lock.unlock());
             awaited = busy;
         }
         let mut session = Self { table, shards, may_block, rebuilds: 0, clock: table.clock.now() };
@@ -79,7 +89,9 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
         }
         if SHARED && session.shards.len() > 1 {
             let leader = table.memory.shards().iter().position(|shard| ptr::eq(shard, session.shards[0]));
-            session.shards[1..].iter().for_each(|shard| shard.leader.store(leader.unwrap_or(0) as u32 + 1, Release));
+            session.shards[1..]
+                .iter()
+                .for_each(|shard| shard.leader.store(leader.unwrap_or(0) as u32 + 1, Release));
         }
         Ok(session)
     }
@@ -121,7 +133,11 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
 
     /// Rebuilds a shard that fell short, before anything is written. The call's own keys are not evicted.
     #[cold]
-    pub(super) fn make_room(&mut self, (shard, mut need): (&'t Shard, Need), demands: &[Demand]) -> Result<()> {
+    pub(super) fn make_room(
+        &mut self,
+        (shard, mut need): (&'t Shard, Need),
+        demands: &[Demand],
+    ) -> Result<()> {
         self.rebuilds += 1;
         if self.rebuilds > 4 * self.shards.len() {
             return Err(full());

@@ -43,8 +43,12 @@ impl Shape {
     }
 
     pub(crate) fn copy_from(&self, other: &Self) {
-        let fields = |shape: &'_ Self| [&shape.words, &shape.capacity, &shape.room, &shape.heap_top].map(|f| f.load(Relaxed));
-        for (field, value) in [&self.words, &self.capacity, &self.room, &self.heap_top].into_iter().zip(fields(other)) {
+        let fields = |shape: &'_ Self| {
+            [&shape.words, &shape.capacity, &shape.room, &shape.heap_top].map(|f| f.load(Relaxed))
+        };
+        for (field, value) in
+            [&self.words, &self.capacity, &self.room, &self.heap_top].into_iter().zip(fields(other))
+        {
             field.store(value, Release);
         }
     }

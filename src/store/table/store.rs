@@ -19,7 +19,10 @@ pub(crate) trait TableStore<const SHARED: bool> {
         loop {
             let table = self.current();
             match call(table) {
-                Err(error) if SHARED && error.kind() == ErrorKind::Closed && !std::ptr::eq(table, self.current()) => {}
+                Err(error)
+                    if SHARED
+                        && error.kind() == ErrorKind::Closed
+                        && !std::ptr::eq(table, self.current()) => {}
                 result => return result,
             }
         }

@@ -7,10 +7,10 @@ use super::census::idle_at;
 use super::rebuild::{GRACE_NS, smallest_block};
 use super::session::Session;
 use super::{Memory, Shard, Table};
+use crate::Result;
 use crate::algorithm::{Growth, State};
 use crate::plan::{Entry, PerLimit, Plan};
 use crate::store::{self, Context};
-use crate::Result;
 
 /// Less than a second, so that a process sees within one that its file was unlinked.
 const UPKEEP_EVERY_NS: u64 = GRACE_NS / 2;
@@ -31,7 +31,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         if let Some(due) = shards.iter().skip(first).position(is_due).map(|offset| first + offset) {
             self.sweep_cursor.store(due + 1, Relaxed);
             // A shard that is busy or damaged is no concern of this call's key.
-            let _ = Session::on_shard(self, &shards[due], false).and_then(|mut session| session.sweep(&shards[due]));
+            let _ = Session::on_shard(self, &shards[due], false)
+                .and_then(|mut session| session.sweep(&shards[due]));
             return false;
         }
         self.sweep_cursor.store(0, Relaxed);
@@ -62,7 +63,11 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         loop {
             let tags = self.tags(context)?;
             let session = Session::on_keys(self, hashes.clone(), context.may_block)?;
-            if tags.iter().zip(&context.plan.entries).all(|(&tag, entry)| self.memory.registry().holds(tag, entry.identity)) {
+            if tags
+                .iter()
+                .zip(&context.plan.entries)
+                .all(|(&tag, entry)| self.memory.registry().holds(tag, entry.identity))
+            {
                 return Ok((session, tags));
             }
         }
@@ -72,7 +77,12 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     pub(super) fn tags(&self, context: Context<'_>) -> Result<PerLimit<u8>> {
         let mut tags = PerLimit::new();
         for entry in &context.plan.entries {
-            tags.push(self.memory.registry().find(entry.identity).map_or_else(|| self.new_tag(context, entry), Ok)?);
+            tags.push(
+                self.memory
+                    .registry()
+                    .find(entry.identity)
+                    .map_or_else(|| self.new_tag(context, entry), Ok)?,
+            );
         }
         Ok(tags)
     }
@@ -125,14 +135,20 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         may_block: bool,
         mut visit: impl FnMut(&mut Session<'t, M, SHARED>, &'t Shard) -> Result<()>,
     ) -> Result<()> {
-        let mut in_use = self.memory.shards().iter().filter(|shard| SHARED || shard.shape.words() > 0 || shard.lock.holder().is_some());
+        let mut in_use = self
+            .memory
+            .shards()
+            .iter()
+            .filter(|shard| SHARED || shard.shape.words() > 0 || shard.lock.holder().is_some());
         in_use.try_for_each(|shard| visit(&mut Session::on_shard(self, shard, may_block)?, shard))
     }
 
     /// The keys that are not idle.
     pub(super) fn count_keys(&self, may_block: bool) -> Result<u64> {
         let mut keys = 0;
-        self.each_shard(may_block, |session, shard| session.census(shard, 0, Growth::Tight).map(|census| keys += census.keys()))?;
+        self.each_shard(may_block, |session, shard| {
+            session.census(shard, 0, Growth::Tight).map(|census| keys += census.keys())
+        })?;
         Ok(keys as u64)
     }
 }

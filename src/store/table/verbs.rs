@@ -31,7 +31,9 @@ impl Place {
 
     #[inline]
     fn save<const SHARED: bool>(&self, account: &Record<'_, SHARED>) {
-        let Some(slot) = self.slot else { return account.heap.insert(self.id, &account.state, account.booked) };
+        let Some(slot) = self.slot else {
+            return account.heap.insert(self.id, &account.state, account.booked);
+        };
         account.heap.write(slot, &account.state, account.booked);
         if account.heap.id(slot) != self.id {
             account.heap.set_id(slot, self.id);
@@ -47,7 +49,13 @@ fn read_pause<const SHARED: bool>(block: &Block<'_, SHARED>, slot: usize) -> (u6
 
 impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
     #[inline]
-    fn load<'a>(&'a self, entry: &'a Entry, tag: u8, hash: u64, cost: u64) -> Result<(Record<'a, SHARED>, Place)> {
+    fn load<'a>(
+        &'a self,
+        entry: &'a Entry,
+        tag: u8,
+        hash: u64,
+        cost: u64,
+    ) -> Result<(Record<'a, SHARED>, Place)> {
         let block = self.block(hash)?;
         let (mut place, mut paused_until) = (Place { hash, id: record_id(hash, tag), slot: None }, 0);
         block.each_record(hash, |slot, id| {
@@ -56,7 +64,8 @@ impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
             } else if tag_of(id) == PAUSE_TAG {
                 let (label, end) = read_pause(&block, slot);
                 place.id |= if end > self.clock { PAUSED } else { 0 };
-                paused_until = paused_until.max(if label == NO_LABEL || label == entry.label { end } else { 0 });
+                paused_until =
+                    paused_until.max(if label == NO_LABEL || label == entry.label { end } else { 0 });
             }
         });
         let (state, booked) = place.slot.map(|slot| block.read(slot)).unwrap_or_default();
@@ -68,7 +77,8 @@ impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
 
     /// Makes room for the demands, and gives `true` if that moved the records.
     fn provide(&mut self, demands: &[Demand]) -> Result<bool> {
-        self.shortfall(demands)?.map_or(Ok(false), |shortfall| self.make_room(shortfall, demands).map(|()| true))
+        self.shortfall(demands)?
+            .map_or(Ok(false), |shortfall| self.make_room(shortfall, demands).map(|()| true))
     }
 
     /// What it takes to write this many pause records for each target, and to change its other records.
@@ -77,7 +87,12 @@ impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
             let (hash, mut records) = (target.key as u64, 0usize);
             self.block(hash)?.each_record(hash, |_, _| records += 1);
             // These writes are a few words each, where a log's may be dozens.
-            Ok(Demand { hash, new_slots: pauses(hash), heap_words: 0, writes: (records + pauses(hash)).div_ceil(8) })
+            Ok(Demand {
+                hash,
+                new_slots: pauses(hash),
+                heap_words: 0,
+                writes: (records + pauses(hash)).div_ceil(8),
+            })
         };
         targets.iter().map(demand).collect()
     }
@@ -119,17 +134,21 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                 places.push(place);
             }
             let turn = Turn::find(&accounts, session.clock, mode)?;
-            if let Some(at) = turn.at.filter(|_| mode != Mode::Peek && parts.iter().any(|part| part.cost > 0)) {
+            if let Some(at) = turn.at.filter(|_| mode != Mode::Peek && parts.iter().any(|part| part.cost > 0))
+            {
                 // A booking moves the time of every limit, so that none lets a call overtake it.
                 let is_charged = |account: &Record<'_, SHARED>| account.cost > 0 || at > turn.now;
                 let charged = accounts.iter().zip(&places).filter(|(account, _)| is_charged(account));
-                let demands: PerLimit<_> = charged.map(|(account, place)| place.demand(account.words_to_charge(at))).collect();
+                let demands: PerLimit<_> =
+                    charged.map(|(account, place)| place.demand(account.words_to_charge(at))).collect();
                 if let Some(shortfall) = session.shortfall(&demands)? {
                     drop(accounts);
                     session.make_room(shortfall, &demands)?;
                     continue;
                 }
-                for (account, place) in accounts.iter_mut().zip(&places).filter(|(account, _)| is_charged(account)) {
+                for (account, place) in
+                    accounts.iter_mut().zip(&places).filter(|(account, _)| is_charged(account))
+                {
                     account.charge(turn.now, at, turn.backdate(mode));
                     place.save(account);
                 }
@@ -140,12 +159,18 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                 readings.push(account.reading(session.clock, turn.now, accepts_at));
             }
             let at = turn.at.unwrap_or(turn.now);
-            return Ok(Verdict { allowed: turn.at.is_some(), at, delay: until(session.clock, turn.now, at), readings });
+            return Ok(Verdict {
+                allowed: turn.at.is_some(),
+                at,
+                delay: until(session.clock, turn.now, at),
+                readings,
+            });
         }
     }
 
     pub(crate) fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {
-        let (mut session, tags) = self.open(context, corrections.iter().map(|correction| correction.key as u64))?;
+        let (mut session, tags) =
+            self.open(context, corrections.iter().map(|correction| correction.key as u64))?;
         let entries = &context.plan.entries;
         loop {
             let mut demands = SmallVec::<[Demand; 4]>::new();
@@ -157,7 +182,9 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                         account.check_reach(session.clock, at)?;
                         demands.push(place.demand(account.words_to_charge(at)));
                     }
-                    Change::Refund => demands.extend(place.slot.map(|_| place.demand(account.words_to_refund()))),
+                    Change::Refund => {
+                        demands.extend(place.slot.map(|_| place.demand(account.words_to_refund())))
+                    }
                 }
             }
             if !session.provide(&demands)? {
@@ -183,9 +210,12 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     pub(crate) fn pause(&self, context: Context<'_>, targets: &[Target], duration: u64) -> Result<()> {
-        let mut session = Session::on_keys(self, targets.iter().map(|target| target.key as u64), context.may_block)?;
+        let mut session =
+            Session::on_keys(self, targets.iter().map(|target| target.key as u64), context.may_block)?;
         let is_new = |session: &Session<'_, M, SHARED>, hash| {
-            targets.iter().any(|target| target.key as u64 == hash && session.find_pause(hash, target.label).is_none())
+            targets
+                .iter()
+                .any(|target| target.key as u64 == hash && session.find_pause(hash, target.label).is_none())
         };
         if duration == 0 {
             return Ok(());
@@ -199,24 +229,38 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     pub(crate) fn reset(&self, context: Context<'_>, targets: &[Target]) -> Result<()> {
-        let mut session = Session::on_keys(self, targets.iter().map(|target| target.key as u64), context.may_block)?;
+        let mut session =
+            Session::on_keys(self, targets.iter().map(|target| target.key as u64), context.may_block)?;
         // Resetting some labels of a key that is paused under all leaves the others paused.
         let still_paused = |session: &Session<'_, M, SHARED>, hash| {
-            let end = session.find_pause(hash, NO_LABEL).map(|(_, end)| end).filter(|&end| end > session.clock);
-            let is_reset = |label| targets.iter().any(|t| t.key as u64 == hash && [NO_LABEL, label].contains(&t.label));
-            let labels = context.plan.entries.iter().map(|entry| entry.label).filter(|&label| !is_reset(label));
+            let end =
+                session.find_pause(hash, NO_LABEL).map(|(_, end)| end).filter(|&end| end > session.clock);
+            let is_reset =
+                |label| targets.iter().any(|t| t.key as u64 == hash && [NO_LABEL, label].contains(&t.label));
+            let labels =
+                context.plan.entries.iter().map(|entry| entry.label).filter(|&label| !is_reset(label));
             labels.filter_map(|label| Some((label, end?))).collect::<PerLimit<_>>()
         };
-        while session.provide(&session.demands_to_mark(targets, |hash| still_paused(&session, hash).len())?)? {}
+        while session
+            .provide(&session.demands_to_mark(targets, |hash| still_paused(&session, hash).len())?)?
+        {}
         for &Target { label, key } in targets {
             let (hash, block) = (key as u64, session.block(key as u64)?);
             let pauses = still_paused(&session, hash);
             block.each_record(hash, |slot, id| {
                 let is_pause = tag_of(id) == PAUSE_TAG;
-                let own = if is_pause { Some(read_pause(&block, slot).0) } else { self.memory.registry().label(tag_of(id)) };
+                let own = if is_pause {
+                    Some(read_pause(&block, slot).0)
+                } else {
+                    self.memory.registry().label(tag_of(id))
+                };
                 if label == NO_LABEL || own == Some(label) || (is_pause && own == Some(NO_LABEL)) {
                     // A lifted pause keeps its label, so that the next one can use its slot.
-                    block.write(slot, &State { time: 0, data: [own.filter(|_| is_pause).unwrap_or(0), 0] }, false);
+                    block.write(
+                        slot,
+                        &State { time: 0, data: [own.filter(|_| is_pause).unwrap_or(0), 0] },
+                        false,
+                    );
                 }
             });
             pauses.into_iter().try_for_each(|(label, end)| session.extend_pause(hash, label, end))?;
@@ -234,8 +278,13 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         for (entry, tag) in context.plan.entries.iter().zip(self.tags(context)?) {
             let (registry, new) = (self.memory.registry(), &entry.rule);
             // A limit that is back in use was last draining at the rate that the registry has.
-            let old = old.index_of(entry.identity).map(|index| old.entries[index].rule).or_else(|| registry.rule(tag));
-            let Some(old) = old.filter(|old| old.kind == new.kind && new.kind.is_bucket() && old.count != new.count) else {
+            let old = old
+                .index_of(entry.identity)
+                .map(|index| old.entries[index].rule)
+                .or_else(|| registry.rule(tag));
+            let Some(old) =
+                old.filter(|old| old.kind == new.kind && new.kind.is_bucket() && old.count != new.count)
+            else {
                 registry.set_rate(tag, new, self.clock.now());
                 continue;
             };
@@ -254,7 +303,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     pub(crate) fn stats(&self, context: Context<'_>) -> Result<Stats> {
-        let (keys, evicted) = (self.count_keys(context.may_block)?, self.memory.registry().evicted.load(Relaxed));
+        let (keys, evicted) =
+            (self.count_keys(context.may_block)?, self.memory.registry().evicted.load(Relaxed));
         Ok(Stats { keys, bytes: self.memory.bytes(), evicted, store_errors: 0 })
     }
 }
