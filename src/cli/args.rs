@@ -75,7 +75,7 @@ pub struct Replay {
     /// The field with the time [default: one with a usual name, such as time or timestamp]
     #[arg(long, value_name = "FIELD")]
     pub time: Option<String>,
-    /// How times are written, where that is not plain ('%d/%m/%Y %H:%M:%S')
+    /// How times are written, where that is not plain: s, ms, us, ns, spreadsheet, or '%d/%m/%Y %H:%M:%S'
     #[arg(long, value_name = "FORMAT")]
     pub time_format: Option<String>,
     /// The field with each request's cost, for every limit or for one label [default: a cost of 1]

@@ -1,21 +1,80 @@
 //! The `rlimit` command, as a function, so that the binary and the Python wheel run the same code.
 
 mod args;
+mod costs;
+mod progress;
+mod read;
+mod replay;
+mod report;
+mod text;
+mod traffic;
+mod verbs;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 
+use anyhow::{Context, Result};
 use clap::Parser;
 
-/// Runs the command on `args`, the first of which is the program's name, and returns its exit status.
+use args::{Cli, Command};
+
+const DONE: u8 = 0;
+const REFUSED: u8 = 1;
+const FAILED: u8 = 2;
+
+/// Runs the command on `args`, the first of which is the program's name, and returns its exit status:
+/// 0 for admitted or done, 1 for refused, 2 for an error. It writes to standard output and error.
+///
+/// ```
+/// assert_eq!(rlimit::cli::run(["rlimit", "--version"].map(Into::into)), 0);
+/// ```
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
-    match args::Cli::try_parse_from(args) {
-        Ok(_) => {
-            eprintln!("rlimit: this build has no limiter yet");
-            2
+    let result = match Cli::try_parse_from(args) {
+        Ok(cli) => execute(cli.command),
+        Err(usage) if usage.use_stderr() => {
+            complain(usage.render().to_string().trim_end());
+            Ok(FAILED)
         }
-        Err(error) => {
-            let _ = error.print();
-            error.exit_code() as u8
-        }
+        Err(help) => print(&help.render().to_string()).map(|()| DONE),
+    };
+    result.unwrap_or_else(|error| {
+        complain(&format!("rlimit: {error:#}"));
+        FAILED
+    })
+}
+
+fn execute(command: Command) -> Result<u8> {
+    let admitted = match command {
+        Command::Hit(call) => verbs::hit(&call)?,
+        Command::Wait { call, timeout } => verbs::wait(&call, timeout.as_deref())?,
+        Command::Peek(call) => verbs::peek(&call)?,
+        Command::Reset { limiter, key } => verbs::reset(&limiter, &key).map(|()| true)?,
+        Command::Remove(place) => verbs::remove(&place).map(|()| true)?,
+        Command::Replay(options) => replay::command(options).map(|()| true)?,
+    };
+    Ok(if admitted { DONE } else { REFUSED })
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+fn print(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the output"),
     }
+}
+
+/// Writes to standard error. A message may echo a misplaced argument, so URLs lose their passwords.
+fn complain(message: &str) {
+    let mut safe = String::new();
+    for line in message.lines() {
+        let line = match (line.find("://"), line.rfind('@')) {
+            (Some(scheme), Some(at)) if scheme < at => format!("{}://***{}", &line[..scheme], &line[at..]),
+            _ => line.to_owned(),
+        };
+        safe.extend(line.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }));
+        safe.push('\n');
+    }
+    // There is nowhere left to report a failure to.
+    let _ = io::stderr().write_all(safe.as_bytes());
 }

@@ -1,0 +1,191 @@
+//! CSV and TSV: a header that names the columns, perhaps under a title, then one request to a row.
+
+use std::io::{BufRead, Read};
+
+use anyhow::{Result, bail};
+use bstr::ByteSlice;
+use csv::{ByteRecord, Position, Reader, ReaderBuilder, Terminator};
+
+use super::sink::{Flaw, Sink, required};
+use super::{Fields, HEAD_LINES, Lines, trim};
+use crate::cli::text::quoted;
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+
+/// How many rows under a header are searched for a time.
+const ROWS_TO_CONFIRM: usize = 20;
+
+pub struct Header {
+    /// Whether it has a time column.
+    pub has_time: bool,
+    /// Whether a row under it has a time in that column, too.
+    pub is_certain: bool,
+    lines_above: usize,
+    names: ByteRecord,
+    dialect: Dialect,
+}
+
+#[derive(Clone, Copy)]
+struct Dialect {
+    delimiter: u8,
+    quoting: bool,
+}
+
+impl Dialect {
+    /// Programs that write tabs seldom quote, and a quote in their text is only text.
+    fn of(header: &[u8], delimiter: u8) -> Self {
+        Self { delimiter, quoting: delimiter != b'\t' || header.contains(&b'"') }
+    }
+
+    fn reader<R: Read>(self, text: R, line_end: u8) -> Reader<R> {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(self.delimiter).quoting(self.quoting).terminator(Terminator::Any(line_end));
+        builder.has_headers(false).flexible(true).from_reader(text)
+    }
+
+    fn split(self, line: &[u8]) -> ByteRecord {
+        self.reader(line, b'\n').into_byte_records().next().and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+/// The line and delimiter that best fit the fields asked for.
+pub fn find_header(head: &[&[u8]], fields: &Fields) -> Option<Header> {
+    let wanted: Vec<&str> =
+        fields.key_name().into_iter().chain(fields.costs.iter().map(String::as_str)).collect();
+    let time_names = fields.time_names();
+    let mut times = fields.time_reader();
+    let mut best: Option<(_, Header)> = None;
+    for (lines_above, line) in head.iter().enumerate().take(HEAD_LINES) {
+        for delimiter in
+            DELIMITERS.into_iter().filter(|&delimiter| delimiter == b',' || line.contains(&delimiter))
+        {
+            let dialect = Dialect::of(line, delimiter);
+            let names = dialect.split(line);
+            let time = time_names.iter().find_map(|name| columns_named(&names, name).next());
+            let is_certain = time.is_some_and(|column| {
+                let rows =
+                    head[lines_above + 1..].iter().filter(|row| !trim(row).is_empty()).take(ROWS_TO_CONFIRM);
+                let cells = rows.filter_map(|row| Some(trim(dialect.split(row).get(column)?).to_vec()));
+                // Under a title such as "Date,1 May" the real header comes before any time.
+                let is_name =
+                    |cell: &[u8]| time_names.iter().any(|name| cell.eq_ignore_ascii_case(name.as_bytes()));
+                cells
+                    .take_while(|cell| !is_name(cell))
+                    .any(|cell| !matches!(times.read(&cell), Err(Flaw::Unreadable(_))))
+            });
+            let found = wanted.iter().filter(|name| columns_named(&names, name).next().is_some()).count();
+            let width = names.iter().filter(|name| !trim(name).is_empty()).count();
+            let rank = (is_certain, time.is_some(), found, width);
+            if (time.is_some() || width > 1) && best.as_ref().is_none_or(|(best, _)| rank > *best) {
+                best = Some((
+                    rank,
+                    Header { has_time: time.is_some(), is_certain, lines_above, names, dialect },
+                ));
+            }
+        }
+    }
+    best.map(|(_, header)| header)
+}
+
+pub fn read(header: Header, mut lines: Lines<impl Read>, fields: &Fields, sink: &mut Sink) -> Result<()> {
+    let time = match fields
+        .time_names()
+        .into_iter()
+        .find(|name| columns_named(&header.names, name).next().is_some())
+    {
+        Some(name) => header.column(name)?,
+        None => match &fields.time {
+            Some(name) => header.column(name)?,
+            None => {
+                bail!("no column has a usual name for the time; name it with --time: {}", header.listing())
+            }
+        },
+    };
+    let key = fields.key_name().map(|name| header.column(name)).transpose()?;
+    let costs = fields.costs.iter().map(|name| header.column(name)).collect::<Result<Vec<_>>>()?;
+    for _ in 0..=header.lines_above {
+        lines.text.skip_until(lines.line_end)?;
+    }
+    // With a line end added, every row has one.
+    let mut rows =
+        header.dialect.reader(lines.text.chain(std::slice::from_ref(&lines.line_end)), lines.line_end);
+    let mut row = ByteRecord::new();
+    let mut count = 0;
+    while rows.read_byte_record(&mut row)? {
+        count += 1;
+
+        let mut add = || {
+            header.check_shape(&row, time.0, lines.line_end, sink)?;
+            let value = |(column, name): (usize, &str)| required(row.get(column), name);
+            let time_ns = sink.times.read(value(time)?)?;
+            sink.add(time_ns, key.map(value).transpose()?, costs.iter().copied().map(value))
+        };
+        if let Err(flaw) = add()
+            && !row.iter().all(|cell| trim(cell).is_empty())
+            && !row.iter().map(trim).eq(header.names.iter().map(trim))
+        {
+            // A row's own position lies before any blank lines above it, so count back from its end too.
+            let inside = row.as_slice().find_iter(b"\n").count() as u64;
+            let start = row.position().map_or(1, Position::line).max(rows.position().line() - 1 - inside);
+            let line = if lines.line_end == b'\n' { start } else { count };
+            let text = bstr::join([header.dialect.delimiter], row.iter());
+            sink.reject(flaw, header.lines_above as u64 + 1 + line, text.trim_ascii_end())?;
+        }
+    }
+    Ok(())
+}
+
+impl Header {
+    /// The column with this name, in this letter case if several differ only in that.
+    fn column<'n>(&self, name: &'n str) -> Result<(usize, &'n str)> {
+        let mut columns: Vec<usize> = columns_named(&self.names, name).collect();
+        if columns.is_empty() {
+            bail!("no column is named {}; {}", quoted(name), self.listing());
+        }
+        if columns.len() > 1 {
+            columns.retain(|&column| trim(&self.names[column]) == name.as_bytes());
+        }
+        match columns[..] {
+            [column] => Ok((column, name)),
+            _ => bail!("more than one column is named {}", quoted(name)),
+        }
+    }
+
+    fn listing(&self) -> String {
+        let names: Vec<String> = self.names.iter().take(40).map(|name| quoted(trim(name))).collect();
+        format!("line {} has the columns {}", self.lines_above + 1, names.join(", "))
+    }
+
+    /// Catches the two slips that would shift or swallow cells unseen: a bare delimiter, and a stray quote.
+    fn check_shape(&self, row: &ByteRecord, time: usize, line_end: u8, sink: &mut Sink) -> Result<(), Flaw> {
+        if row.as_slice().find_byte(line_end).is_some() {
+            let unclosed = row.as_slice().ends_with(&[line_end]);
+            let swallowed = row.iter().flat_map(|cell| cell.split(|byte| *byte == line_end).skip(1));
+            let mut cells =
+                swallowed.filter_map(|line| line.split(|byte| *byte == self.dialect.delimiter).nth(time));
+            // A short number on a later line of a well-quoted cell is more likely text than a time.
+            let is_row =
+                |cell: &[u8]| (unclosed || trim(cell).len() >= 9) && sink.times.read(trim(cell)).is_ok();
+            if cells.any(is_row) {
+                return Err(Flaw::Fatal("a quote opens here, and takes in the rows below it".into()));
+            }
+        }
+        if row.iter().skip(self.names.len()).any(|cell| !trim(cell).is_empty()) {
+            return Err(Flaw::Unreadable(format!(
+                "{} cells under {} column names",
+                row.len(),
+                self.names.len()
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn columns_named<'a>(names: &'a ByteRecord, wanted: &str) -> impl Iterator<Item = usize> + use<'a> {
+    let wanted = wanted.trim().to_lowercase();
+    let matches = move |name: &[u8]| {
+        let name = trim(name).trim_with(|c| c == '"');
+        name.len() <= 2 * wanted.len() && name.to_str_lossy().to_lowercase() == wanted
+    };
+    names.iter().enumerate().filter(move |(_, name)| matches(name)).map(|(column, _)| column)
+}
