@@ -1,0 +1,65 @@
+"""An exact, fast rate limiter for threads, processes and hosts.
+
+>>> limiter = Limiter("2/minute")
+>>> [limiter.allow("alice") for _ in range(3)]
+[True, True, False]
+
+Give it a name, and every process on the machine that gives the same name shares the limit.
+"""
+
+from rlimit import _methods  # noqa: F401  (importing it completes the native classes)
+from rlimit._errors import Error, RateLimited, StoreError
+from rlimit._rlimit import (
+    Decision,
+    FixedWindow,
+    LeakyBucket,
+    Limit,
+    Limiter,
+    ManualClock,
+    SlidingCounter,
+    SlidingWindow,
+    Stats,
+    TokenBucket,
+    __version__,
+    remove,
+)
+from rlimit._throttle import Throttle
+
+__all__ = [
+    "Decision",
+    "Error",
+    "FixedWindow",
+    "LeakyBucket",
+    "Limit",
+    "Limiter",
+    "ManualClock",
+    "RateLimited",
+    "SlidingCounter",
+    "SlidingWindow",
+    "Stats",
+    "StoreError",
+    "Throttle",
+    "TokenBucket",
+    "__version__",
+    "remove",
+]
+
+# Importing `typing` for its own TYPE_CHECKING would take longer than all the rest.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rlimit import asgi as asgi
+    from rlimit import django as django
+    from rlimit import fastapi as fastapi
+    from rlimit import flask as flask
+    from rlimit import httpx as httpx
+    from rlimit import requests as requests
+    from rlimit import wsgi as wsgi
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import an HTTP helper, and so its framework, when it is first used."""
+        if name not in ("asgi", "django", "fastapi", "flask", "httpx", "requests", "wsgi"):
+            raise AttributeError(f"module 'rlimit' has no attribute {name!r}")
+        from importlib import import_module
+
+        return import_module(f"rlimit.{name}")

@@ -1,0 +1,69 @@
+"""Runs the core's tasks on an asyncio event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from rlimit._rlimit import Doorbell, Task
+
+T = TypeVar("T")
+Sleepers = dict[int, tuple[Task[Any], "asyncio.Future[None]"]]
+
+
+class _Porter:
+    """Wakes the tasks that sleep on one loop. Only the loop, for which it is a reader, keeps it alive."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop  # so that no other loop can take its id()
+        self.sleepers: Sleepers = {}
+        self.doorbell = Doorbell()
+        loop.add_reader(self.doorbell.fileno(), self._answer)
+
+    def _answer(self) -> None:
+        for number in self.doorbell.answer():
+            if sleeper := self.sleepers.get(number):
+                _wake(sleeper[1])
+
+    def __del__(self) -> None:
+        """The loop has closed. Any task left on it will never run, and must not hold up its queue."""
+        for task, _ in list(self.sleepers.values()):
+            task.cancel()
+
+
+_porters: WeakValueDictionary[int, _Porter] = WeakValueDictionary()
+
+
+def _check_in(loop: asyncio.AbstractEventLoop) -> tuple[Doorbell, Sleepers]:
+    porter = _porters.get(id(loop))
+    if porter is None:
+        porter = _porters[id(loop)] = _Porter(loop)
+    return porter.doorbell, porter.sleepers
+
+
+def _wake(sleep: asyncio.Future[None]) -> None:
+    if not sleep.done():
+        sleep.set_result(None)
+
+
+async def drive(task: Task[T]) -> T:
+    """Step the task until it is done. Cancelling this cancels the task."""
+    loop = asyncio.get_running_loop()
+    doorbell, sleepers = _check_in(loop)
+    try:
+        while True:
+            progress = task.step(doorbell)
+            if progress[0] is True:
+                return progress[1]
+            sleep = loop.create_future()
+            sleepers[id(task)] = task, sleep
+            timer = None if progress[1] is None else loop.call_later(progress[1], _wake, sleep)
+            try:
+                await sleep
+            finally:
+                if timer is not None:
+                    timer.cancel()
+    finally:
+        sleepers.pop(id(task), None)
+        task.cancel()

@@ -1,0 +1,140 @@
+"""The methods of Limiter and Decision that are written in Python: the async twins, and `throttle`.
+
+They are set on the native classes, because a call to an instance of a subclass would be slower.
+"""
+
+from __future__ import annotations
+
+from rlimit import _rlimit as native
+from rlimit._rlimit import Decision, Limiter, Task, start_allow, start_hit, start_wait
+from rlimit._throttle import Throttle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Iterable
+    from typing import TypeVar
+
+    from rlimit._rlimit import Stats, _Cost, _Duration, _Key, _Limits
+
+    T = TypeVar("T")
+
+
+def _method_of(owner: type) -> Callable[[Callable[..., object]], None]:
+    def add(method: Callable[..., object]) -> None:
+        method.__module__ = owner.__module__
+        method.__qualname__ = f"{owner.__name__}.{method.__name__}"
+        setattr(owner, method.__name__, method)
+
+    return add
+
+
+def _finish(task: Task[T]) -> Awaitable[T]:
+    from rlimit._loop import drive
+
+    return drive(task)
+
+
+def _on_executor(call: Callable[..., T], *args: object) -> Awaitable[T]:
+    """For the verbs that may visit every key, which would hold up the loop whatever the store."""
+    import asyncio
+
+    return asyncio.to_thread(call, *args)
+
+
+@_method_of(Limiter)
+def throttle(
+    self: Limiter,
+    key: _Key | Callable[..., _Key] = "",
+    cost: _Cost | Callable[..., _Cost] = 1,
+    timeout: _Duration | None = None,
+) -> Throttle:
+    """`wait` as a decorator, a `with` block or an `async with` block.
+
+    In a decorator, `key` and `cost` may be functions of the decorated function's arguments.
+    """
+    return Throttle(self, key, cost, timeout)
+
+
+@_method_of(Limiter)
+async def allow_async(self: Limiter, key: _Key = "", cost: _Cost = 1) -> bool:
+    """`allow`, without blocking the event loop."""
+    answer = start_allow(self, key, cost)
+    return await _finish(answer) if type(answer) is Task else answer
+
+
+@_method_of(Limiter)
+async def hit_async(self: Limiter, key: _Key = "", cost: _Cost = 1) -> Decision:
+    """`hit`, without blocking the event loop."""
+    answer = start_hit(self, key, cost)
+    return await _finish(answer) if type(answer) is Task else answer
+
+
+@_method_of(Limiter)
+async def peek_async(self: Limiter, key: _Key = "", cost: _Cost = 1) -> Decision:
+    """`peek`, without blocking the event loop."""
+    answer = native.start_peek(self, key, cost)
+    return await _finish(answer) if type(answer) is Task else answer
+
+
+@_method_of(Limiter)
+async def allow_many_async(self: Limiter, keys: Iterable[str | bytes], cost: _Cost = 1) -> list[bool]:
+    """`allow_many`, without blocking the event loop."""
+    answer = native.start_allow_many(self, keys, cost)
+    return await _finish(answer) if type(answer) is Task else answer
+
+
+@_method_of(Limiter)
+async def reserve_async(
+    self: Limiter, key: str | bytes = "", cost: _Cost = 1, timeout: _Duration | None = None
+) -> Decision:
+    """`reserve`, without blocking the event loop."""
+    answer = native.start_reserve(self, key, cost, timeout)
+    return await _finish(answer) if type(answer) is Task else answer
+
+
+@_method_of(Limiter)
+async def wait_async(
+    self: Limiter, key: _Key = "", cost: _Cost = 1, timeout: _Duration | None = None
+) -> Decision:
+    """`wait`, without blocking the event loop. A waiter that is cancelled costs nothing."""
+    answer = start_wait(self, key, cost, timeout)
+    return await _finish(answer) if type(answer) is Task else answer
+
+
+@_method_of(Limiter)
+async def pause_async(self: Limiter, key: _Key, duration: _Duration) -> None:
+    """`pause`, without blocking the event loop."""
+    if task := native.start_pause(self, key, duration):
+        await _finish(task)
+
+
+@_method_of(Limiter)
+async def reset_async(self: Limiter, key: _Key = "") -> None:
+    """`reset`, without blocking the event loop."""
+    if task := native.start_reset(self, key):
+        await _finish(task)
+
+
+@_method_of(Limiter)
+async def clear_async(self: Limiter) -> None:
+    """`clear`, on the event loop's executor."""
+    await _on_executor(self.clear)
+
+
+@_method_of(Limiter)
+async def set_limits_async(self: Limiter, limits: _Limits) -> None:
+    """`set_limits`, on the event loop's executor."""
+    await _on_executor(self.set_limits, limits)
+
+
+@_method_of(Limiter)
+async def stats_async(self: Limiter) -> Stats:
+    """`stats`, on the event loop's executor."""
+    return await _on_executor(self.stats)
+
+
+@_method_of(Decision)
+async def settle_async(self: Decision, cost: _Cost) -> None:
+    """`settle`, without blocking the event loop."""
+    if task := native.start_settle(self, cost):
+        await _finish(task)

@@ -1,0 +1,266 @@
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from types import GenericAlias
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
+
+from typing_extensions import Self, disjoint_base
+
+from rlimit._throttle import Throttle
+
+_T = TypeVar("_T")
+_Key: TypeAlias = str | bytes | dict[str, str] | dict[str, bytes] | dict[str, str | bytes]
+_Cost: TypeAlias = int | dict[str, int]
+_Duration: TypeAlias = float | timedelta
+_Limits: TypeAlias = str | Limit | Iterable[str | Limit]
+_OnError: TypeAlias = Literal["raise", "allow", "deny", "local"]
+_Refill: TypeAlias = Literal["smooth", "interval"]
+
+__version__: str
+__all__ = [
+    "Decision",
+    "Doorbell",
+    "FixedWindow",
+    "LeakyBucket",
+    "Limit",
+    "Limiter",
+    "ManualClock",
+    "SlidingCounter",
+    "SlidingWindow",
+    "Stats",
+    "Task",
+    "TokenBucket",
+    "__version__",
+    "check_wait",
+    "remove",
+    "run_command",
+    "start_allow",
+    "start_allow_many",
+    "start_hit",
+    "start_pause",
+    "start_peek",
+    "start_reserve",
+    "start_reset",
+    "start_settle",
+    "start_wait",
+]
+
+@disjoint_base
+class Limit:
+    """A count per period, under one algorithm. Its `str()` parses back to an equal limit."""
+
+    @classmethod
+    def parse(cls, text: str) -> Limit: ...
+    @property
+    def count(self) -> int: ...
+    @property
+    def period(self) -> float: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def algorithm(self) -> str: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class SlidingWindow(Limit):
+    """At most `count` in any span of `period`."""
+
+    def __new__(cls, count: int, period: _Duration, *, label: str | None = None) -> Self: ...
+
+@final
+class FixedWindow(Limit):
+    """At most `count` in each window of `period`."""
+
+    def __new__(
+        cls, count: int, period: _Duration, *, offset: _Duration = 0, label: str | None = None
+    ) -> Self: ...
+    @property
+    def offset(self) -> float: ...
+
+@final
+class SlidingCounter(Limit):
+    """About `count` in any span of `period`, estimated from two fixed windows."""
+
+    def __new__(cls, count: int, period: _Duration, *, label: str | None = None) -> Self: ...
+
+@final
+class TokenBucket(Limit):
+    """A bucket that starts full, holds at most `burst` and gains `count` each `period`."""
+
+    def __new__(
+        cls,
+        count: int,
+        period: _Duration,
+        *,
+        burst: int | None = None,
+        refill: _Refill = "smooth",
+        label: str | None = None,
+    ) -> Self: ...
+    @property
+    def burst(self) -> int: ...
+    @property
+    def refill(self) -> _Refill: ...
+
+@final
+class LeakyBucket(Limit):
+    """An even pace of `count` each `period`. At most `capacity` units may queue."""
+
+    def __new__(
+        cls, count: int, period: _Duration, *, capacity: int | None = None, label: str | None = None
+    ) -> Self: ...
+    @property
+    def capacity(self) -> int | None: ...
+
+@final
+class ManualClock:
+    """A clock that moves only when it is told to. `wait` moves it forward instead of sleeping."""
+
+    now_ns: int
+    def __new__(cls, start: _Duration = 0) -> Self: ...
+    def advance(self, duration: _Duration) -> None: ...
+
+@final
+class Stats:
+    """How much a limiter's store holds."""
+
+    def __new__(cls, keys: int, bytes: int, evicted: int, store_errors: int) -> Self: ...
+    @property
+    def keys(self) -> int: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def evicted(self) -> int: ...
+    @property
+    def store_errors(self) -> int: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Decision:
+    """Whether a call was admitted, and the figures of the limit that binds it. Times are in seconds."""
+
+    @property
+    def allowed(self) -> bool: ...
+    @property
+    def retry_after(self) -> float: ...
+    @property
+    def delay(self) -> float: ...
+    @property
+    def limit(self) -> Limit: ...
+    @property
+    def remaining(self) -> int: ...
+    @property
+    def reset_after(self) -> float: ...
+    @property
+    def degraded(self) -> bool: ...
+    def settle(self, cost: _Cost) -> None:
+        """Set the cost of an admitted call, once it is known. `settle(0)` gives it all back."""
+    async def settle_async(self, cost: _Cost) -> None: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class Limiter:
+    """One or more limits, and the store that counts each key's use of them."""
+
+    def __new__(
+        cls,
+        limits: _Limits,
+        *,
+        name: str | None = None,
+        store: str | None = None,
+        clock: ManualClock | None = None,
+        max_bytes: int | None = None,
+        on_error: _OnError = "raise",
+    ) -> Self: ...
+    @property
+    def limits(self) -> tuple[Limit, ...]: ...
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def store(self) -> str | None: ...
+    @property
+    def clock(self) -> ManualClock | None: ...
+    @property
+    def on_error(self) -> _OnError: ...
+    def allow(self, key: _Key = "", cost: _Cost = 1) -> bool:
+        """Charge the cost if it fits now, and return whether it did."""
+    def hit(self, key: _Key = "", cost: _Cost = 1) -> Decision:
+        """Charge the cost if it fits now, and return the figures."""
+    def peek(self, key: _Key = "", cost: _Cost = 1) -> Decision:
+        """Return what `hit` would, but charge nothing."""
+    def allow_many(self, keys: Iterable[str | bytes], cost: _Cost = 1) -> list[bool]:
+        """`allow` for each key in order, but faster."""
+    def reserve(self, key: str | bytes = "", cost: _Cost = 1, timeout: _Duration | None = None) -> Decision:
+        """Book the earliest turn at which the cost fits, and return the time until then as `delay`."""
+    def wait(self, key: _Key = "", cost: _Cost = 1, timeout: _Duration | None = None) -> Decision:
+        """Block until the call is admitted, or raise RateLimited if that cannot be within `timeout`."""
+    def throttle(
+        self,
+        key: _Key | Callable[..., _Key] = "",
+        cost: _Cost | Callable[..., _Cost] = 1,
+        timeout: _Duration | None = None,
+    ) -> Throttle:
+        """`wait` as a decorator, a `with` block or an `async with` block."""
+    def pause(self, key: _Key, duration: _Duration) -> None:
+        """Refuse the key for this long. It never shortens a pause."""
+    def reset(self, key: _Key = "") -> None:
+        """Forget a key's usage, bookings and pause."""
+    def clear(self) -> None:
+        """Forget every key."""
+    def set_limits(self, limits: _Limits) -> None:
+        """Change the limits. One that keeps its identity keeps what each key has used."""
+    def stats(self) -> Stats:
+        """Count what the store holds."""
+    def close(self) -> None:
+        """Let go of the store now. Waiters and later calls raise StoreError."""
+    async def allow_async(self, key: _Key = "", cost: _Cost = 1) -> bool: ...
+    async def hit_async(self, key: _Key = "", cost: _Cost = 1) -> Decision: ...
+    async def peek_async(self, key: _Key = "", cost: _Cost = 1) -> Decision: ...
+    async def allow_many_async(self, keys: Iterable[str | bytes], cost: _Cost = 1) -> list[bool]: ...
+    async def reserve_async(
+        self, key: str | bytes = "", cost: _Cost = 1, timeout: _Duration | None = None
+    ) -> Decision: ...
+    async def wait_async(
+        self, key: _Key = "", cost: _Cost = 1, timeout: _Duration | None = None
+    ) -> Decision: ...
+    async def pause_async(self, key: _Key, duration: _Duration) -> None: ...
+    async def reset_async(self, key: _Key = "") -> None: ...
+    async def clear_async(self) -> None: ...
+    async def set_limits_async(self, limits: _Limits) -> None: ...
+    async def stats_async(self) -> Stats: ...
+
+def remove(name: str, store: str | None = None) -> None:
+    """Delete the state of a named limiter, if there is any."""
+
+# The rest is for the package's own modules.
+
+@final
+class Doorbell:
+    def __new__(cls) -> Self: ...
+    def fileno(self) -> int: ...
+    def answer(self) -> list[int]: ...
+
+@final
+class Task(Generic[_T]):
+    def step(self, doorbell: Doorbell) -> tuple[Literal[True], _T] | tuple[Literal[False], float | None]: ...
+    def cancel(self) -> None: ...
+    @classmethod
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
+
+def check_wait(key: _Key, cost: _Cost, timeout: _Duration | None) -> None: ...
+def run_command(argv: list[str]) -> int: ...
+def start_allow(limiter: Limiter, key: _Key, cost: _Cost) -> bool | Task[bool]: ...
+def start_hit(limiter: Limiter, key: _Key, cost: _Cost) -> Decision | Task[Decision]: ...
+def start_peek(limiter: Limiter, key: _Key, cost: _Cost) -> Decision | Task[Decision]: ...
+def start_allow_many(
+    limiter: Limiter, keys: Iterable[str | bytes], cost: _Cost
+) -> list[bool] | Task[list[bool]]: ...
+def start_reserve(
+    limiter: Limiter, key: _Key, cost: _Cost, timeout: _Duration | None
+) -> Decision | Task[Decision]: ...
+def start_wait(
+    limiter: Limiter, key: _Key, cost: _Cost, timeout: _Duration | None
+) -> Decision | Task[Decision]: ...
+def start_pause(limiter: Limiter, key: _Key, duration: _Duration) -> Task[None] | None: ...
+def start_reset(limiter: Limiter, key: _Key) -> Task[None] | None: ...
+def start_settle(decision: Decision, cost: _Cost) -> Task[None] | None: ...

@@ -1,0 +1,65 @@
+//! The native part of the Python module. It converts arguments and calls the core; `rlimit/` adds the rest.
+
+mod args;
+mod clock;
+mod decision;
+mod errors;
+mod limit;
+mod limiter;
+mod stats;
+mod task;
+mod twins;
+
+use pyo3::prelude::*;
+
+/// The native part of rlimit. Import its names from `rlimit`.
+#[pymodule(gil_used = false)]
+mod _rlimit {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    use crate::args::{CostArg, KeyArg, Seconds};
+    #[pymodule_export]
+    use crate::clock::ManualClock;
+    #[pymodule_export]
+    use crate::decision::Decision;
+    use crate::errors::OrRaise;
+    #[pymodule_export]
+    use crate::limit::{FixedWindow, LeakyBucket, Limit, SlidingCounter, SlidingWindow, TokenBucket};
+    #[pymodule_export]
+    use crate::limiter::Limiter;
+    #[pymodule_export]
+    use crate::stats::Stats;
+    #[pymodule_export]
+    use crate::task::{Doorbell, Task};
+    #[pymodule_export]
+    use crate::twins::{
+        start_allow, start_allow_many, start_hit, start_pause, start_peek, start_reserve, start_reset,
+        start_settle, start_wait,
+    };
+
+    /// Delete the state of a named limiter, if there is any. Limiters that still use the name start afresh.
+    #[pyfunction]
+    #[pyo3(signature = (name, store=None))]
+    fn remove(py: Python<'_>, name: &str, store: Option<&str>) -> PyResult<()> {
+        py.detach(|| rlimit::remove(name, store)).or_raise()
+    }
+
+    /// Raise what `wait` would for arguments of the wrong type or range.
+    #[pyfunction]
+    fn check_wait(key: KeyArg<'_>, cost: CostArg, timeout: Option<Seconds>) {
+        let _ = (key, cost, timeout);
+    }
+
+    /// Run the `rlimit` command, and return its exit status.
+    #[pyfunction]
+    fn run_command(py: Python<'_>, argv: Vec<OsString>) -> u8 {
+        py.detach(|| rlimit::cli::run(argv))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}
