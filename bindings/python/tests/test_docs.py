@@ -1,0 +1,46 @@
+"""Every Python block of the manual, and every example, runs on its own."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+
+
+def blocks():
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        text = page.read_text()
+        for block in BLOCK.finditer(text):
+            line = text.count("\n", 0, block.start()) + 1
+            yield pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}")
+
+
+def run(script, folder):
+    child = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr
+    return child.stdout
+
+
+@pytest.mark.parametrize("code", list(blocks()))
+def test_block(code, tmp_path):
+    script = tmp_path / "example.py"
+    script.write_text(code)
+    run(script, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("batches", r"sliding_window +admitted +admitted +retry in 30 s"),
+        ("llm_client", r"40 replies"),
+        ("login", r"mallory: 5 guesses of 50 were checked"),
+        ("pace_bytes", r"copied 262,144 bytes"),
+    ],
+)
+def test_example(name, expected, tmp_path):
+    assert re.search(expected, run(ROOT / "examples" / "python" / f"{name}.py", tmp_path))
