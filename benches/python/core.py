@@ -1,0 +1,171 @@
+"""The Python module beside its peers. Arguments choose some of: calls, memory, waiting, shared."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import aiolimiter
+import floodgate
+import limits
+import pyrate_limiter
+from harness import (
+    COMPARISON,
+    compare,
+    duration,
+    ipv4_keys,
+    loop,
+    print_table,
+    race,
+    redis_server,
+    shared_store,
+)
+
+import rlimit
+
+# A count that no round reaches, and one that every key reaches at once.
+TRAFFIC = {"admitting": 10**9, "refusing": 1}
+
+
+def moving_window(count, keys, storage="memory://"):
+    window = limits.strategies.MovingWindowRateLimiter(limits.storage.storage_from_string(storage))
+    return loop("window.hit(item, key)", keys, window=window, item=limits.RateLimitItemPerHour(count))
+
+
+def allow_rows():
+    for size, calls, rounds in [(1000, 100_000, 25), (1_000_000, 1_000_000, 4)]:
+        keys = ipv4_keys(size, calls)
+        for algorithm in ["fixed_window", "token_bucket", "sliding_window"]:
+            for traffic, count in TRAFFIC.items():
+                ours = loop("limiter.allow(key)", keys, limiter=rlimit.Limiter(f"{count}/hour {algorithm}"))
+                mapping = floodgate.FixedMapping(count, timedelta(hours=1))
+                theirs = loop("mapping.trigger(key)", keys, mapping=mapping)
+                work = f"`allow`, {algorithm}, {size:,} keys, {traffic}"
+                yield compare(work, ours, "floodgate-rs", theirs, 2.5, rounds)
+
+
+def hit_rows():
+    keys = ipv4_keys(1000, 10_000)
+    for traffic, count in {"admitting": 1000, "refusing": 1}.items():
+        ours = loop("limiter.hit(key)", keys, limiter=rlimit.Limiter(f"{count}/hour"))
+        work = f"`hit`, sliding_window, 1,000 keys, {traffic}"
+        yield compare(work, ours, "limits", moving_window(count, keys), 35)
+
+
+def calls():
+    print_table("Calls", COMPARISON, (row for rows in (allow_rows(), hit_rows()) for row in rows))
+
+
+FILL = """
+import sys, time, harness, limits, rlimit
+def resident(): return int(open("/proc/self/statm").read().split()[1]) * 4096
+keys = harness.ipv4_keys(1_000_000, 1_000_000)
+import ctypes; ctypes.CDLL(None).malloc_trim(0)
+{setup}
+before, slowest, clock = resident(), 0, time.thread_time_ns
+for key in keys:
+    start = clock()
+    {call}
+    slowest = max(slowest, clock() - start)
+print((resident() - before) / len(keys), slowest)
+"""
+
+
+def memory():
+    def fill(name, setup, call):
+        script = FILL.format(setup=setup, call=call)
+        size, slowest = subprocess.check_output(
+            [sys.executable, "-c", script], cwd=Path(__file__).parent
+        ).split()
+        return name, f"{float(size):.0f} B", duration(float(slowest))
+
+    rows = [
+        fill(f"ours, {algorithm}", f"limiter = rlimit.Limiter('9/hour {algorithm}')", "limiter.hit(key)")
+        for algorithm in ["sliding_window", "token_bucket"]
+    ]
+    setup = (
+        "window = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage()); "
+        "item = limits.parse('9/hour')"
+    )
+    rows += [fill("limits, fixed window", setup, "window.hit(item, key)"), ("target", "50 B", "1 ms")]
+    print_table(
+        "A million keys, called once", ["limiter", "resident, each key", "slowest call, CPU time"], rows
+    )
+
+
+def pace(statement, waiters=1):
+    """The calls a second that `waiters` get through 1000/s, over two seconds."""
+    limiter = rlimit.Limiter("1000/s leaky_bucket")
+
+    async def task():
+        for _ in range(2000 // waiters):
+            await limiter.wait_async()
+
+    async def tasks():
+        await asyncio.gather(*(task() for _ in range(waiters)))
+
+    limiter.wait()
+    start = time.perf_counter()
+    asyncio.run(tasks()) if statement == "wait_async" else [limiter.wait() for _ in range(2000)]
+    return 2000 / (time.perf_counter() - start)
+
+
+def crowd(size):
+    """The time for each waiter to queue, be woken in its turn and leave. A manual clock takes out the sleeping."""
+
+    async def run():
+        limiter = rlimit.Limiter("1/s leaky_bucket", clock=rlimit.ManualClock())
+        start = time.perf_counter_ns()
+        await asyncio.gather(*(limiter.wait_async() for _ in range(size)))
+        return (time.perf_counter_ns() - start) / size
+
+    return lambda: asyncio.run(run())
+
+
+def waiting():
+    def no_wait(algorithm):
+        keys = range(50_000)
+        ours = loop("await limiter.wait_async()", keys, limiter=rlimit.Limiter(f"1000000000/s {algorithm}"))
+        theirs = lambda: loop("await limiter.acquire()", keys, limiter=aiolimiter.AsyncLimiter(10**9, 1))()  # noqa: E731
+        return compare(f"`wait_async` that need not wait, {algorithm}", ours, "aiolimiter", theirs, 3)
+
+    print_table("Waiting", COMPARISON, map(no_wait, ["token_bucket", "sliding_window"]))
+    rows = []
+    for verb, waiters in [("wait", 1), ("wait_async", 1), ("wait_async", 100)]:
+        rate = max(pace(verb, waiters) for _ in range(2))
+        rows.append((f"`{verb}`", waiters, f"{rate:.1f}", f"{rate / 10 - 100:+.2f}%", "1%"))
+    print_table(
+        "The pace of 1000/s leaky_bucket", ["verb", "waiters", "calls a second", "error", "target"], rows
+    )
+    few, many = race(crowd(10_000), crowd(100_000), rounds=3)
+    header = ["each of 10,000", "each of 100,000", "ratio", "target"]
+    print_table("Queued tasks", header, [(duration(few), duration(many), f"{many / few:.2f}", "1")])
+
+
+def shared_rows(store, url):
+    keys = ipv4_keys(1000, 2000)
+    for traffic, count in {"admitting": 10**6, "refusing": 1}.items():
+        limiter = rlimit.Limiter(f"{count}/hour", name=traffic, store=store)
+        bucket = pyrate_limiter.MultiprocessBucket.init(
+            [pyrate_limiter.Rate(count, pyrate_limiter.Duration.HOUR)]
+        )
+        theirs = loop(
+            "limiter.try_acquire(blocking=False)", range(200), limiter=pyrate_limiter.Limiter(bucket)
+        )
+        ours = loop("limiter.hit()", range(2000), limiter=limiter)
+        yield compare(f"`hit`, one key, {traffic}", ours, "pyrate-limiter, multiprocess", theirs, rounds=5)
+        ours, theirs = loop("limiter.hit(key)", keys, limiter=limiter), moving_window(count, keys, url)
+        yield compare(f"`hit`, 1,000 keys, {traffic}", ours, "limits, local Redis", theirs, rounds=5)
+
+
+def shared():
+    with shared_store() as store, redis_server() as url:
+        print_table("The shared store, sliding window", COMPARISON, shared_rows(store, url))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in [calls, memory, waiting, shared]}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
