@@ -22,6 +22,8 @@ pub mod cli;
 mod clock;
 mod decision;
 mod error;
+#[cfg(feature = "capi")]
+mod ffi;
 mod fork;
 mod limit;
 mod limiter;

@@ -145,3 +145,41 @@ pub(crate) fn wake(word: &AtomicU32) {
     // SAFETY: the kernel uses the address only as a name.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
 }
+
+/// A descriptor that turns readable when its time runs out, and stays so until it is set again.
+#[cfg(feature = "capi")]
+pub(crate) struct Timer(std::os::fd::OwnedFd);
+
+#[cfg(feature = "capi")]
+impl Timer {
+    pub(crate) fn new() -> io::Result<Self> {
+        // SAFETY: the call takes no pointers, and a descriptor that it gives is ours alone.
+        unsafe {
+            let descriptor =
+                libc::timerfd_create(libc::CLOCK_BOOTTIME, libc::TFD_CLOEXEC | libc::TFD_NONBLOCK);
+            check(descriptor).map(|()| Self(std::os::fd::FromRawFd::from_raw_fd(descriptor)))
+        }
+    }
+
+    pub(crate) fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// `None` stops the timer.
+    pub(crate) fn set(&self, after: Option<Duration>) {
+        // The kernel takes zero to mean stop.
+        let after = after.map_or(Duration::ZERO, |after| after.max(Duration::from_nanos(1)));
+        let it_value =
+            libc::timespec { tv_sec: after.as_secs() as i64, tv_nsec: after.subsec_nanos().into() };
+        let time = libc::itimerspec { it_value, it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 } };
+        // SAFETY: `time` is valid for the call.
+        unsafe { libc::timerfd_settime(self.descriptor(), 0, &time, ptr::null_mut()) };
+    }
+
+    /// Sleeps until the descriptor is readable, or a signal comes.
+    pub(crate) fn sleep(&self) {
+        let mut watched = libc::pollfd { fd: self.descriptor(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: `watched` is an array of one.
+        unsafe { libc::poll(&mut watched, 1, -1) };
+    }
+}

@@ -1,0 +1,197 @@
+//! The verbs that admit or refuse, with one key and one cost.
+
+use std::ffi::{c_char, c_int};
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::answer::{Answer, answer_of, rlimit_decision};
+use super::handle::{decide, rlimit_limiter, run};
+use super::input::{self, required};
+use super::status::{Result, rlimit_status};
+use crate::store::Mode;
+use crate::{Cost, Key, Limiter};
+
+/// Charges the cost if it fits now, and gives 1; otherwise 0. This is the fastest verb.
+///
+/// Any error gives 0 too, so that `if (rlimit_allow(...))` fails closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_allow(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+) -> c_int {
+    let mut allowed = false;
+    run(limiter, |limiter| {
+        // SAFETY: by the contract.
+        allowed = limiter.allow(unsafe { input::key(key, key_len) }?, cost)?;
+        Ok(())
+    });
+    allowed.into()
+}
+
+/// `rlimit_allow` that tells an error from a refusal. After an error `*allowed` is false.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_allow_checked(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    allowed: Option<&mut MaybeUninit<bool>>,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    allow(limiter, allowed, |limiter| Ok(limiter.allow(unsafe { input::key(key, key_len) }?, cost)?))
+}
+
+/// `rlimit_allow` for each of `count` keys in order, but faster: lookups overlap, and Redis takes one round trip.
+///
+/// If the store fails part of the way, `allowed` is true for just the keys that were charged.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_allow_many(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const *const c_char,
+    key_lens: *const usize,
+    count: usize,
+    cost: u64,
+    allowed: *mut bool,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe { allow_many(limiter, keys, key_lens, count, || Ok(cost.into()), allowed) }
+}
+
+/// Charges the cost if it fits now, and gives the figures. Several limits are all charged, or none is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_hit(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    out: *mut rlimit_decision,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe { ask_plainly(limiter, key, key_len, cost, Mode::Hit, out) }
+}
+
+/// What `rlimit_hit` would answer, without charging.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_peek(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    out: *mut rlimit_decision,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe { ask_plainly(limiter, key, key_len, cost, Mode::Peek, out) }
+}
+
+/// Books the earliest turn at which the cost fits, and gives the time until then as `delay_ns`.
+///
+/// It is refused if the turn is past the timeout, or a leaky bucket is full. Until the turn the key refuses hits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_reserve(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    timeout_ns: u64,
+    out: *mut rlimit_decision,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe { ask_plainly(limiter, key, key_len, cost, Mode::Reserve { timeout: timeout_ns }, out) }
+}
+
+/// Blocks until the call is admitted. If that cannot be within the timeout, it gives a refusal, not an error.
+///
+/// Waiters on one key leave in the order in which they came. Signals do not end the wait; `rlimit_close` does.
+/// For a wait that can be cancelled by itself, see `rlimit_wait_start`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_wait(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    timeout_ns: u64,
+    out: *mut rlimit_decision,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        decide(limiter, out, null_mut(), |limiter| {
+            Ok(answer_of(limiter.wait(input::key(key, key_len)?, cost, timeout(timeout_ns))?))
+        })
+    }
+}
+
+pub(super) fn timeout(timeout_ns: u64) -> Option<Duration> {
+    (timeout_ns != super::answer::LIBRLIMIT_FOREVER).then(|| Duration::from_nanos(timeout_ns))
+}
+
+#[inline(always)]
+pub(super) fn ask(limiter: &Limiter, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> crate::Result<Answer> {
+    limiter.answer(&limiter.core.plan.load(), key, cost, mode)
+}
+
+#[inline(always)]
+unsafe fn ask_plainly(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    mode: Mode,
+    out: *mut rlimit_decision,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        decide(limiter, out, null_mut(), |limiter| {
+            Ok(ask(limiter, &input::key(key, key_len)?.into(), &cost.into(), mode)?)
+        })
+    }
+}
+
+#[inline(always)]
+pub(super) fn allow(
+    limiter: Option<&rlimit_limiter>,
+    allowed: Option<&mut MaybeUninit<bool>>,
+    verb: impl FnOnce(&Limiter) -> Result<bool>,
+) -> rlimit_status {
+    let allowed = allowed.map(|allowed| allowed.write(false));
+    run(limiter, |limiter| {
+        let allowed = required(allowed, "allowed")?;
+        *allowed = verb(limiter)?;
+        Ok(())
+    })
+}
+
+pub(super) unsafe fn allow_many<'a>(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const *const c_char,
+    key_lens: *const usize,
+    count: usize,
+    cost: impl FnOnce() -> Result<Cost<'a>>,
+    allowed: *mut bool,
+) -> rlimit_status {
+    let mut answers = Vec::new();
+    // SAFETY: by the contract.
+    let status = run(limiter, |limiter| unsafe {
+        let (starts, lens) = (input::array(keys, count, "keys")?, input::array(key_lens, count, "key_lens")?);
+        input::array(allowed.cast::<MaybeUninit<bool>>(), count, "allowed")?;
+        let mut keys = SmallVec::<[&[u8]; 64]>::with_capacity(count);
+        for (index, (&start, &len)) in starts.iter().zip(lens).enumerate() {
+            keys.as_mut_ptr().add(index).write(input::key(start, len)?);
+        }
+        // Pushing each key would check the capacity each time.
+        keys.set_len(count);
+        Ok(limiter.allow_many_into(&keys, cost()?, &mut answers)?)
+    });
+    if !allowed.is_null() && count <= isize::MAX as usize / size_of::<usize>() {
+        // SAFETY: by the contract there is room for `count`, and no more keys than that were answered.
+        unsafe {
+            allowed.copy_from_nonoverlapping(answers.as_ptr(), answers.len());
+            allowed.add(answers.len()).write_bytes(0, count - answers.len());
+        }
+    }
+    status
+}

@@ -1,0 +1,154 @@
+//! The async form of each verb: it starts a task.
+
+use std::ffi::c_char;
+use std::time::Duration;
+
+use super::admit::{ask, timeout};
+use super::answer::{Answer, answer_of, read_ticket, rlimit_ticket};
+use super::handle::rlimit_limiter;
+use super::input::{self, rlimit_cost, rlimit_key};
+use super::status::rlimit_status;
+use super::task::{Work, rlimit_task, start};
+use crate::decision::Figures;
+use crate::store::Mode;
+use crate::{Cost, Key, Limiter};
+
+/// Makes a task of `rlimit_wait_ex`. It joins the queue, and its timeout starts, at its first step.
+///
+/// Each `_start` function copies its arguments, and gives a task to free with `rlimit_task_free`, or NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_wait_start(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const rlimit_key,
+    key_count: usize,
+    costs: *const rlimit_cost,
+    cost_count: usize,
+    timeout_ns: u64,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            let (key, cost) = (input::keys(keys, key_count)?, input::costs(costs, cost_count)?);
+            Ok(Work::new(limiter.wait_task(key, cost, timeout(timeout_ns)), answer_of))
+        })
+    }
+}
+
+/// Makes a task of `rlimit_hit_ex`, so that an event loop need not wait for Redis.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_hit_start(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const rlimit_key,
+    key_count: usize,
+    costs: *const rlimit_cost,
+    cost_count: usize,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            Ok(asking(limiter, input::keys(keys, key_count)?, input::costs(costs, cost_count)?, Mode::Hit))
+        })
+    }
+}
+
+/// Makes a task of `rlimit_peek_ex`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_peek_start(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const rlimit_key,
+    key_count: usize,
+    costs: *const rlimit_cost,
+    cost_count: usize,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            Ok(asking(limiter, input::keys(keys, key_count)?, input::costs(costs, cost_count)?, Mode::Peek))
+        })
+    }
+}
+
+/// Makes a task of `rlimit_reserve_ex`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_reserve_start(
+    limiter: Option<&rlimit_limiter>,
+    key: *const c_char,
+    key_len: usize,
+    costs: *const rlimit_cost,
+    cost_count: usize,
+    timeout_ns: u64,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            let (key, cost) = (input::key(key, key_len)?.into(), input::costs(costs, cost_count)?);
+            Ok(asking(limiter, key, cost, Mode::Reserve { timeout: timeout_ns }))
+        })
+    }
+}
+
+/// Makes a task of `rlimit_settle_ex`. To settle again, use the ticket that the task's last step gives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_settle_start(
+    limiter: Option<&rlimit_limiter>,
+    ticket: *const rlimit_ticket,
+    costs: *const rlimit_cost,
+    cost_count: usize,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            let (mut ticket, cost) =
+                (read_ticket(ticket)?, input::true_costs(costs, cost_count)?.into_owned());
+            let task = limiter
+                .task(move |limiter| limiter.settle_ticket(&mut ticket, &cost).map(|()| ticket.clone()));
+            Ok(Work::new(task, |ticket| (Figures::default(), ticket)))
+        })
+    }
+}
+
+/// Makes a task of `rlimit_pause_ex`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_pause_start(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const rlimit_key,
+    key_count: usize,
+    duration_ns: u64,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            let (key, duration) =
+                (input::keys(keys, key_count)?.into_owned(), Duration::from_nanos(duration_ns));
+            Ok(Work::new(limiter.task(move |limiter| limiter.pause(&key, duration)), |()| Answer::default()))
+        })
+    }
+}
+
+/// Makes a task of `rlimit_reset_ex`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rlimit_reset_start(
+    limiter: Option<&rlimit_limiter>,
+    keys: *const rlimit_key,
+    key_count: usize,
+    out: *mut *mut rlimit_task,
+) -> rlimit_status {
+    // SAFETY: by the contract.
+    unsafe {
+        start(limiter, out, |limiter| {
+            let key = input::keys(keys, key_count)?.into_owned();
+            Ok(Work::new(limiter.task(move |limiter| limiter.reset(&key)), |()| Answer::default()))
+        })
+    }
+}
+
+fn asking(limiter: &Limiter, key: Key<'_>, cost: Cost<'_>, mode: Mode) -> Work {
+    let (key, cost) = (key.into_owned(), cost.into_owned());
+    Work::new(limiter.task(move |limiter| ask(limiter, &key, &cost, mode)), |answer| answer)
+}
