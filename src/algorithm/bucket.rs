@@ -6,7 +6,7 @@
 use super::{Backdate, Heap, Kind, Meter, Rule, State, divide_up, product};
 
 /// The most timer lateness that a waiter's charge makes up for.
-const MAX_BACKDATE_NS: u64 = 2_000_000;
+pub(crate) const MAX_BACKDATE_NS: u64 = 2_000_000;
 
 pub(crate) struct Bucket<const LEAKY: bool>;
 pub(crate) type TokenBucket = Bucket<false>;

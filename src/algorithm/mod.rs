@@ -11,6 +11,8 @@ mod sliding_counter;
 mod sliding_window;
 mod turn;
 
+#[cfg(feature = "redis")]
+pub(crate) use bucket::MAX_BACKDATE_NS;
 pub(crate) use bucket::{LeakyBucket, TokenBucket};
 pub(crate) use fixed_window::FixedWindow;
 pub(crate) use interval_bucket::IntervalBucket;

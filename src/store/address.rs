@@ -4,22 +4,26 @@ use std::fmt;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
+#[cfg(feature = "redis")]
+use super::redis::{self, RedisStore};
 use super::shared::{self, SharedStore};
 use super::{PrivateStore, Settings, Store};
 use crate::limit::{parse_duration, quote};
 use crate::plan::Plan;
 use crate::{Error, ErrorKind, Result};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub(crate) enum Address {
     Memory,
     Shared(shared::Location),
+    #[cfg(feature = "redis")]
+    Redis(redis::Location),
 }
 
-fn invalid(message: impl Into<String>) -> Error {
+pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Option, message)
 }
 
@@ -50,6 +54,12 @@ impl Address {
                     timeout,
                 }))
             }
+            "redis" | "rediss" | "redis+unix" | "redis+cluster" | "rediss+cluster" | "valkey" | "valkeys" => {
+                #[cfg(feature = "redis")]
+                return Ok(Self::Redis(redis::Location::parse(name()?, store)?));
+                #[cfg(not(feature = "redis"))]
+                Err(invalid("this build has no Redis store: turn on librlimit's cargo feature \"redis\""))
+            }
             // The text may hold a password, so it stays out of the message.
             _ => Err(invalid(
                 "unknown store: use \"memory\", \"shared:/some/dir\", or a URL that starts with \
@@ -62,6 +72,8 @@ impl Address {
         Ok(match self {
             Self::Memory => Box::new(PrivateStore::new(plan, settings)?),
             Self::Shared(location) => Box::new(SharedStore::open(location.clone(), plan, settings)?),
+            #[cfg(feature = "redis")]
+            Self::Redis(location) => Box::new(RedisStore::new(location, settings)),
         })
     }
 
@@ -70,6 +82,8 @@ impl Address {
         match self {
             Self::Memory => Ok(()),
             Self::Shared(location) => shared::remove(location),
+            #[cfg(feature = "redis")]
+            Self::Redis(location) => redis::remove(location),
         }
     }
 
@@ -78,6 +92,8 @@ impl Address {
         match self {
             Self::Memory => DEFAULT_TIMEOUT,
             Self::Shared(location) => location.timeout,
+            #[cfg(feature = "redis")]
+            Self::Redis(location) => location.timeout(),
         }
     }
 
@@ -92,6 +108,8 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Memory => f.write_str("memory"),
+            #[cfg(feature = "redis")]
+            Self::Redis(location) => location.fmt(f),
             Self::Shared(shared::Location { folder: None, .. }) => f.write_str("shared"),
             Self::Shared(shared::Location { folder: Some(folder), .. }) => {
                 write!(f, "shared:{}", folder.display())

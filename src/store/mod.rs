@@ -2,6 +2,8 @@
 
 mod address;
 mod private;
+#[cfg(feature = "redis")]
+mod redis;
 mod shared;
 mod table;
 

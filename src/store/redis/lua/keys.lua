@@ -1,0 +1,111 @@
+-- The start of every script: the clock, and how a key is read and written. Nothing is written before `save`.
+--
+-- Times are microseconds. Every number is whole and below 2^53, so a double holds it exactly; numbers travel
+-- packed, never as text. ARGV[1] holds a manual clock's time, or -1, and then the verb's own arguments.
+--
+-- A key is a hash. Its field "s" holds the key's own time and then its records; its other fields are the chunks of
+-- long logs. A record's id is a label (6 bytes) and a limit's identity (8 bytes), or PAUSE in place of the identity.
+
+local call, pack, unpack, floor, NEVER = redis.call, struct.pack, struct.unpack, math.floor, math.huge
+
+local RECORD = '<c14dddddHc0'
+local NO_LABEL, PAUSE = '\0\0\0\0\0\0', '\0\0\0\0\0\0\0\0'
+-- A record outlives its use by this long, for a waiter whose timer is late.
+local GRACE = 1e6
+local HORIZON = 36525 * 86400e6
+-- A log gains at most one chunk in a write, and loses at most this many.
+local CHUNKS_DROPPED = 8
+local CHUNK_ENTRIES = 32
+
+-- By kind of algorithm. Each has `used`, `shrinks_to`, `charge`, `refund` and `idle_at`, as in src/algorithm.
+local meters = {}
+
+local arguments, argument_at = ARGV[1], 9
+local clock, spare_ms = unpack('<d', arguments), 86400e3
+if clock < 0 then
+  local time = call('TIME')
+  clock, spare_ms = time[1] * 1e6 + time[2], GRACE / 1e3
+end
+
+local function read_rule()
+  local kind, id, count, period, most, shift
+  kind, id, count, period, most, shift, argument_at = unpack('<Bc14dddd', arguments, argument_at)
+  return { meter = meters[kind], id = id, count = count, period = period, most = most, shift = shift }
+end
+
+-- A key is the list of its records. Each is idle from `idle`, and has the `time` of its last charge, or -1 if it is
+-- a pause. What `a`, `b`, `c` and `log` hold is up to its meter.
+local function load(name)
+  local key = { nil, name = name, time = 0 }
+  local stored = call('HGET', name, 's')
+  if stored then
+    local at
+    key.time, at = unpack('<d', stored)
+    while at <= #stored do
+      local id, idle, time, a, b, c, log
+      id, idle, time, a, b, c, log, at = unpack(RECORD, stored, at)
+      key[#key + 1] = { id = id, idle = idle, time = time, a = a, b = b, c = c, log = log, key = key }
+      if time < 0 then key.has_pauses = true end
+    end
+  end
+  return key
+end
+
+-- The record with this id; an empty one if there was none.
+local function record_of(key, id)
+  for index = 1, #key do
+    if key[index].id == id then return key[index] end
+  end
+  local record = { id = id, idle = -NEVER, time = 0, a = 0, b = 0, c = 0, log = '', key = key }
+  key[#key + 1] = record
+  return record
+end
+
+-- When the pauses that hold for a limit end.
+local function paused_until(key, id)
+  local latest = 0
+  for index = 1, #key do
+    local record = key[index]
+    local holds = record.id == NO_LABEL .. PAUSE or record.id == id:sub(1, 6) .. PAUSE
+    if holds and record.idle > latest then latest = record.idle end
+  end
+  return latest
+end
+
+-- A record with a `log` has the chunks from `b` up to `c`. Drops a few of those before `needed`.
+local function drop_chunks(record, needed)
+  local key = record.key
+  for chunk = record.b, math.min(needed, record.b + CHUNKS_DROPPED) - 1 do
+    key.dropped = key.dropped or {}
+    key.dropped[#key.dropped + 1] = record.id .. pack('<d', chunk)
+    record.b = chunk + 1
+  end
+end
+
+local function save(key, now)
+  local stored, idle = pack('<d', key.time), -NEVER
+  for index = 1, #key do
+    local r = key[index]
+    if r.idle + GRACE > now then
+      if r.idle > idle then idle = r.idle end
+      stored = stored .. pack(RECORD, r.id, r.idle, r.time, r.a, r.b, r.c, #r.log, r.log)
+    elseif r.log ~= '' then
+      -- An empty log stays until its last chunk is gone.
+      drop_chunks(r, r.c)
+      if r.b < r.c then
+        local log = pack('<dd', r.c * CHUNK_ENTRIES, 0)
+        stored = stored .. pack(RECORD, r.id, -NEVER, 0, 0, r.b, r.c, #log, log)
+      end
+    end
+  end
+  if idle == -NEVER then return call('UNLINK', key.name) end
+  -- This is the one write that a full server can refuse, so it comes first.
+  call('HSET', key.name, 's', stored)
+  if key.changed then
+    for field, chunk in pairs(key.changed) do call('HSET', key.name, field, chunk) end
+  end
+  if key.dropped then call('HDEL', key.name, _G.unpack(key.dropped)) end
+  local life = idle - clock
+  if life > 2 * HORIZON then life = 2 * HORIZON elseif life < 0 then life = 0 end
+  call('PEXPIRE', key.name, floor(life / 1e3) + spare_ms)
+end

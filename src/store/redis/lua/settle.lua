@@ -1,0 +1,22 @@
+-- Corrects charges. Arguments: for each correction a rule, its key's number, the amount, and the time of the charge
+-- to refund, or -1 to charge more. Gives the time of each.
+local keys, reply = {}, ''
+for index, name in ipairs(KEYS) do keys[index] = load(name) end
+
+while argument_at <= #arguments do
+  local rule, index, amount, at = read_rule()
+  index, amount, at, argument_at = unpack('<Bdd', arguments, argument_at)
+  local key = keys[index]
+  local state, now = record_of(key, rule.id), math.max(clock, key.time)
+  if at < 0 then
+    at, key.time = math.max(now, state.time), now
+    local failure = charge_within_reach(rule, state, now, at, amount, 0)
+    if failure then return failure end
+  elseif state.idle > -NEVER then
+    rule.meter.refund(rule, state, at, amount, state.time > now)
+    state.idle = rule.meter.idle_at(rule, state)
+  end
+  reply = reply .. pack('<d', at)
+end
+for _, key in ipairs(keys) do save(key, math.max(clock, key.time)) end
+return reply

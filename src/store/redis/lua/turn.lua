@@ -1,0 +1,66 @@
+-- The step behind every verb that admits, as in src/algorithm/turn.rs.
+-- Arguments: whether to charge, the timeout of a booking or -1, the backdate, and then for each limit its rule,
+-- its key's number, its cost and whether it has a capacity.
+local charges, timeout, backdate
+charges, timeout, backdate, argument_at = unpack('<Bdd', arguments, argument_at)
+
+local limits, is_free = {}, true
+while argument_at <= #arguments do
+  local limit = read_rule()
+  limit.key, limit.cost, limit.has_capacity, argument_at = unpack('<BdB', arguments, argument_at)
+  limits[#limits + 1], is_free = limit, is_free and limit.cost == 0
+end
+
+-- Gives the keys' time, the time of the charge if the call is admitted, and any error. Each limit is left with its
+-- `state`, when it is `paused` until, and when it `accepts` the same call.
+local function take_turn(keys)
+  local now = clock
+  for index = 1, #keys do
+    if keys[index].time > now then now = keys[index].time end
+  end
+
+  local turn, accepted = now, true
+  for index = 1, #limits do
+    local limit = limits[index]
+    local key, meter, cost = keys[limit.key], limit.meter, limit.cost
+    local state, paused = record_of(key, limit.id), key.has_pauses and paused_until(key, limit.id) or 0
+    local fits = (is_free or state.time < now) and now or state.time
+    if cost > limit.most then
+      fits = NEVER
+    elseif cost > 0 then
+      local room = meter.is_leaky and 0 or limit.most - cost
+      if meter.used(limit, state, fits) > room then fits = meter.shrinks_to(limit, state, fits, room) end
+    end
+    if paused > fits then fits = paused end
+    if fits > turn then turn = fits end
+    local accepts = fits
+    if timeout >= 0 and cost <= limit.most then
+      accepts = timeout == NEVER and 0 or fits - timeout
+      if limit.has_capacity == 1 and cost > 0 then
+        accepts = math.max(accepts, meter.shrinks_to(limit, state, now, limit.most - cost))
+      end
+    end
+    limit.state, limit.paused, limit.accepts, accepted = state, paused, accepts, accepted and accepts <= now
+  end
+  if not accepted then return now end
+  if turn > now and turn - now > HORIZON then return now, nil, BOOKING_TOO_FAR end
+  if charges == 0 or is_free then return now, turn end
+
+  for index = 1, #limits do
+    local limit = limits[index]
+    local state = limit.state
+    if turn > now then
+      -- A booking moves the time of every limit, so that none lets a call overtake it.
+      local failure = charge_within_reach(limit, state, now, turn, limit.cost, 1)
+      if failure then return now, nil, failure end
+    elseif limit.cost > 0 then
+      limit.meter.charge(limit, state, now, limit.cost, backdate)
+      state.idle = limit.meter.idle_at(limit, state)
+    end
+  end
+  for index = 1, #keys do
+    keys[index].time = now
+    save(keys[index], now)
+  end
+  return now, turn
+end

@@ -1,0 +1,159 @@
+//! The Lua scripts, and calls to them.
+//!
+//! The server runs a script's every definition on each call, so a script is put together from just the
+//! algorithms that a limiter uses.
+
+use std::sync::OnceLock;
+
+use redis::Cmd;
+
+use super::{TICK_NS, node::unexpected_reply};
+use crate::algorithm::Kind;
+use crate::plan::{Entry, Plan};
+use crate::store::{too_far_ahead, too_much_debt};
+use crate::{ManualClock, Result};
+
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    Decide,
+    DecideMany,
+    Settle,
+    Rebase,
+    Pause,
+    Reset,
+    Count,
+    Forget,
+}
+
+const VERBS: usize = Verb::Forget as usize + 1;
+const REACH: &str = include_str!("lua/reach.lua");
+const TURN: &str = include_str!("lua/turn.lua");
+
+impl Verb {
+    fn source(self) -> &'static [&'static str] {
+        match self {
+            Self::Decide => &[REACH, TURN, include_str!("lua/decide.lua")],
+            Self::DecideMany => &[REACH, TURN, include_str!("lua/decide_many.lua")],
+            Self::Settle => &[REACH, include_str!("lua/settle.lua")],
+            Self::Rebase => &[include_str!("lua/rebase.lua")],
+            Self::Pause => &[include_str!("lua/pause.lua")],
+            Self::Reset => &[include_str!("lua/reset.lua")],
+            Self::Count => &[include_str!("lua/count.lua")],
+            Self::Forget => &[include_str!("lua/forget.lua")],
+        }
+    }
+}
+
+/// Each piece of Lua, with the algorithms that need it.
+const PIECES: [(&str, &[Kind]); 7] = {
+    use Kind::*;
+    [
+        (include_str!("lua/divide.lua"), &[SlidingCounter, TokenBucket, LeakyBucket]),
+        (include_str!("lua/windows.lua"), &[FixedWindow, SlidingCounter, IntervalBucket]),
+        (include_str!("lua/sliding_window.lua"), &[SlidingWindow]),
+        (include_str!("lua/fixed_window.lua"), &[FixedWindow]),
+        (include_str!("lua/sliding_counter.lua"), &[SlidingCounter]),
+        (include_str!("lua/bucket.lua"), &[TokenBucket, LeakyBucket]),
+        (include_str!("lua/interval_bucket.lua"), &[IntervalBucket]),
+    ]
+};
+
+pub(super) struct Script {
+    source: String,
+    hash: String,
+}
+
+impl Script {
+    /// The script for a verb that works on the plan's limits or, with no plan, on none.
+    pub(super) fn of(verb: Verb, plan: Option<&Plan>) -> &'static Self {
+        static SCRIPTS: [OnceLock<Box<Script>>; VERBS << 6] = [const { OnceLock::new() }; VERBS << 6];
+        let entries = plan.iter().flat_map(|plan| &plan.entries);
+        let kinds = entries.fold(0, |kinds, entry| kinds | 1 << entry.rule.kind as usize);
+        SCRIPTS[(verb as usize) << 6 | kinds].get_or_init(|| {
+            let needed =
+                PIECES.iter().filter(|(_, users)| users.iter().any(|&kind| kinds >> kind as usize & 1 == 1));
+            let pieces = [include_str!("lua/keys.lua")].into_iter().chain(needed.map(|piece| piece.0));
+            let source: String = pieces.chain(verb.source().iter().copied()).collect();
+            Box::new(Self { hash: redis::Script::new(&source).get_hash().into(), source })
+        })
+    }
+}
+
+/// One run of a script.
+#[derive(Clone)]
+pub(super) struct Call {
+    script: &'static Script,
+    keys: Vec<Vec<u8>>,
+    /// Packed as the script unpacks them.
+    arguments: Vec<u8>,
+}
+
+impl Call {
+    pub(super) fn new(script: &'static Script, clock: Option<&ManualClock>) -> Self {
+        let mut call = Self { script, keys: Vec::new(), arguments: Vec::with_capacity(256) };
+        call.number(clock.map_or(-1.0, |clock| (clock.now_ns() / TICK_NS) as f64));
+        call
+    }
+
+    pub(super) fn number(&mut self, number: f64) -> &mut Self {
+        self.arguments.extend(number.to_le_bytes());
+        self
+    }
+
+    pub(super) fn byte(&mut self, byte: u8) -> &mut Self {
+        self.arguments.push(byte);
+        self
+    }
+
+    pub(super) fn label(&mut self, label: u64) -> &mut Self {
+        self.arguments.extend(&label.to_le_bytes()[..6]);
+        self
+    }
+
+    /// Declares the key, and passes its place among those declared.
+    pub(super) fn key(&mut self, key: Vec<u8>) -> &mut Self {
+        let index = self.keys.iter().position(|known| *known == key).unwrap_or_else(|| {
+            self.keys.push(key);
+            self.keys.len() - 1
+        });
+        self.byte(index as u8 + 1)
+    }
+
+    /// Passes a limit, whose times are all whole ticks.
+    pub(super) fn rule(&mut self, entry: &Entry) -> &mut Self {
+        let rule = &entry.rule;
+        self.byte(rule.kind as u8).label(entry.label).arguments.extend(entry.identity.to_le_bytes());
+        for number in [rule.count, rule.period / TICK_NS, rule.max_cost, rule.shift / TICK_NS] {
+            self.number(number as f64);
+        }
+        self
+    }
+
+    pub(super) fn with_keys(&self, keys: &[Vec<u8>]) -> Self {
+        Self { script: self.script, keys: keys.to_vec(), arguments: self.arguments.clone() }
+    }
+
+    pub(super) fn first_key(&self) -> &[u8] {
+        &self.keys[0]
+    }
+
+    pub(super) fn command(&self, with_source: bool) -> Cmd {
+        let (name, script) =
+            if with_source { ("EVAL", &self.script.source) } else { ("EVALSHA", &self.script.hash) };
+        let mut command =
+            Cmd::with_capacity(4 + self.keys.len(), 64 + self.arguments.len() + 64 * self.keys.len());
+        command.arg(name).arg(script).arg(self.keys.len()).arg(&self.keys).arg(&self.arguments);
+        command
+    }
+}
+
+/// The numbers of a reply, which must be this many, or the error that lua/reach.lua gives in their place.
+pub(super) fn numbers(reply: &[u8], count: usize) -> Result<Vec<f64>> {
+    match reply.as_chunks() {
+        (packed, []) if packed.len() == count => Ok(packed.iter().copied().map(f64::from_le_bytes).collect()),
+        ([], [1]) => Err(too_far_ahead("booking")),
+        ([], [2]) => Err(too_far_ahead("charge")),
+        ([], [3]) => Err(too_much_debt()),
+        _ => Err(unexpected_reply()),
+    }
+}
