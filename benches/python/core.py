@@ -113,7 +113,7 @@ def pace(statement, waiters=1):
 
 
 def crowd(size):
-    """The time for each waiter to queue, be woken in its turn and leave. A manual clock takes out the sleeping."""
+    """The time for each waiter to queue, be woken in its turn and leave. The clock is manual."""
 
     async def run():
         limiter = rlimit.Limiter("1/s leaky_bucket", clock=rlimit.ManualClock())

@@ -1,4 +1,4 @@
-"""What the Python benchmarks share: keys, timing with the contenders taking turns, tables, and a Redis server."""
+"""What the benchmarks share: keys, timing with the contenders taking turns, tables, and a Redis server."""
 
 import contextlib
 import ipaddress

@@ -1,4 +1,4 @@
-"""Copies a stream at an even 1 MB a second. A leaky bucket never bursts, even after the stream has been idle."""
+"""Copies a stream at an even 1 MB a second. A leaky bucket never bursts, even after a lull."""
 
 import io
 import time

@@ -6,7 +6,7 @@ They are set on the native classes, because a call to an instance of a subclass 
 from __future__ import annotations
 
 from rlimit import _rlimit as native
-from rlimit._rlimit import Decision, Limiter, Task, start_allow, start_hit, start_wait
+from rlimit._rlimit import Decision, Limiter, Task
 from rlimit._throttle import Throttle
 
 TYPE_CHECKING = False
@@ -58,14 +58,14 @@ def throttle(
 @_method_of(Limiter)
 async def allow_async(self: Limiter, key: _Key = "", cost: _Cost = 1) -> bool:
     """`allow`, without blocking the event loop."""
-    answer = start_allow(self, key, cost)
+    answer = native.start_allow(self, key, cost)
     return await _finish(answer) if type(answer) is Task else answer
 
 
 @_method_of(Limiter)
 async def hit_async(self: Limiter, key: _Key = "", cost: _Cost = 1) -> Decision:
     """`hit`, without blocking the event loop."""
-    answer = start_hit(self, key, cost)
+    answer = self._start_hit(key, cost)
     return await _finish(answer) if type(answer) is Task else answer
 
 
@@ -97,7 +97,7 @@ async def wait_async(
     self: Limiter, key: _Key = "", cost: _Cost = 1, timeout: _Duration | None = None
 ) -> Decision:
     """`wait`, without blocking the event loop. A waiter that is cancelled costs nothing."""
-    answer = start_wait(self, key, cost, timeout)
+    answer = self._start_wait(key, cost) if timeout is None else self._start_wait(key, cost, timeout)
     return await _finish(answer) if type(answer) is Task else answer
 
 

@@ -1,5 +1,6 @@
 //! `rlimit.Decision`.
 
+use std::cell::UnsafeCell;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -15,15 +16,14 @@ use crate::limiter::Limiter;
 
 /// Whether a call was admitted, and the figures of the limit that binds it. It is true when allowed.
 #[pyclass(frozen, module = "rlimit")]
-pub(crate) struct Decision {
-    /// Whether the call was admitted or, from `peek`, would be.
-    #[pyo3(get)]
+pub(crate) struct Decision(UnsafeCell<Option<Contents>>);
+
+// SAFETY: only `Decision::fill` writes, before anything else can see the object, and `Contents` is `Sync`.
+unsafe impl Sync for Decision where Contents: Sync {}
+
+struct Contents {
     allowed: bool,
-    /// Whether `on_error` gave the answer in the store's place.
-    #[pyo3(get)]
     degraded: bool,
-    /// The whole units that `limit` would admit right after this call. A leaky bucket gives 1 or 0.
-    #[pyo3(get)]
     remaining: u64,
     retry_after: Duration,
     reset_after: Duration,
@@ -53,8 +53,8 @@ impl Receipt {
 
 impl Decision {
     #[inline(always)]
-    pub(crate) fn new(limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> Self {
-        Self {
+    pub(crate) fn new(limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> PyResult<Py<Self>> {
+        Self::fill(limiter.py(), || Contents {
             allowed: decision.allowed(),
             degraded: decision.degraded(),
             remaining: decision.remaining(),
@@ -63,45 +63,77 @@ impl Decision {
             delay: decision.delay(),
             limit: decision.limit().clone(),
             receipt: Some(Receipt { limiter: limiter.clone().unbind(), decision: Mutex::new(decision) }),
-        }
+        })
     }
 
     /// What a wait gives: the admission, or `RateLimited`.
-    pub(crate) fn admitted(self, py: Python<'_>) -> PyResult<Self> {
-        if self.allowed { Ok(self) } else { Err(RateLimited::new_err(Py::new(py, self)?)) }
+    pub(crate) fn of_wait(limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> PyResult<Py<Self>> {
+        let decision = Self::new(limiter, decision)?;
+        if decision.get().allowed() { Ok(decision) } else { Err(RateLimited::new_err(decision)) }
     }
 
     pub(crate) fn receipt(&self) -> PyResult<&Receipt> {
-        self.receipt.as_ref().ok_or_else(|| PyValueError::new_err("a copy of a decision cannot be settled"))
+        let receipt = self.contents().receipt.as_ref();
+        receipt.ok_or_else(|| PyValueError::new_err("a copy of a decision cannot be settled"))
+    }
+
+    /// Builds the contents in place, since pyo3 would copy them several times on their way into the object.
+    #[inline(always)]
+    fn fill(py: Python<'_>, contents: impl FnOnce() -> Contents) -> PyResult<Py<Self>> {
+        let decision = Py::new(py, Self(UnsafeCell::new(None)))?;
+        // SAFETY: nothing else refers to the new object yet.
+        unsafe { decision.get().0.get().write(Some(contents())) };
+        Ok(decision)
+    }
+
+    fn contents(&self) -> &Contents {
+        // SAFETY: the one write is over.
+        unsafe { &*self.0.get() }.as_ref().expect("a decision is filled as it is made")
     }
 }
 
-type Figures<'py> = (bool, bool, u64, f64, f64, f64, Bound<'py, Limit>);
-
 #[pymethods]
 impl Decision {
+    /// Whether the call was admitted or, from `peek`, would be.
+    #[getter]
+    fn allowed(&self) -> bool {
+        self.contents().allowed
+    }
+
+    /// Whether `on_error` gave the answer in the store's place.
+    #[getter]
+    fn degraded(&self) -> bool {
+        self.contents().degraded
+    }
+
+    /// The whole units that `limit` would admit right after this call. A leaky bucket gives 1 or 0.
+    #[getter]
+    fn remaining(&self) -> u64 {
+        self.contents().remaining
+    }
+
     /// Seconds until the same call would be admitted: 0 if it was, `math.inf` if it never can be.
     #[getter]
     fn retry_after(&self) -> f64 {
-        seconds(self.retry_after)
+        seconds(self.contents().retry_after)
     }
 
     /// Seconds until `limit` has forgotten this key.
     #[getter]
     fn reset_after(&self) -> f64 {
-        seconds(self.reset_after)
+        seconds(self.contents().reset_after)
     }
 
     /// From `reserve`, seconds until the booked turn; otherwise 0.
     #[getter]
     fn delay(&self) -> f64 {
-        seconds(self.delay)
+        seconds(self.contents().delay)
     }
 
-    /// The limit that binds: that with the longest `retry_after` in a refusal, otherwise the least `remaining`.
+    /// The limit that binds: that with the longest `retry_after` in a refusal, else the least `remaining`.
     #[getter]
     fn limit<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Limit>> {
-        Limit::wrap(py, &self.limit)
+        Limit::wrap(py, &self.contents().limit)
     }
 
     /// Set the cost of an admitted call, once it is known. `settle(0)` gives it all back.
@@ -115,43 +147,39 @@ impl Decision {
     }
 
     fn __bool__(&self) -> bool {
-        self.allowed
+        self.allowed()
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (Figures<'py>,))> {
-        let Self { allowed, degraded, remaining, .. } = *self;
-        let figures = (
-            allowed,
-            degraded,
-            remaining,
-            self.retry_after(),
-            self.reset_after(),
-            self.delay(),
-            self.limit(py)?,
-        );
-        Ok((py.get_type::<Self>().getattr("_unpickle")?, (figures,)))
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, impl IntoPyObject<'py>)> {
+        let times = [self.retry_after(), self.reset_after(), self.delay()];
+        let figures = (self.allowed(), self.degraded(), self.remaining(), times, self.limit(py)?);
+        Ok((py.get_type::<Self>().getattr("_unpickle")?, figures))
     }
 
     #[classmethod]
     fn _unpickle(
-        _class: &Bound<'_, PyType>,
-        figures: (bool, bool, u64, Seconds, Seconds, Seconds, Bound<'_, Limit>),
-    ) -> Self {
-        let (allowed, degraded, remaining, Seconds(retry_after), Seconds(reset_after), Seconds(delay), limit) =
-            figures;
-        let limit = limit.get().0.clone();
-        Self { allowed, degraded, remaining, retry_after, reset_after, delay, limit, receipt: None }
+        class: &Bound<'_, PyType>,
+        allowed: bool,
+        degraded: bool,
+        remaining: u64,
+        times: [Seconds; 3],
+        limit: &Limit,
+    ) -> PyResult<Py<Self>> {
+        let ([retry_after, reset_after, delay], limit) = (times.map(|time| time.0), limit.0.clone());
+        let copy =
+            Contents { allowed, degraded, remaining, retry_after, reset_after, delay, limit, receipt: None };
+        Self::fill(class.py(), || copy)
     }
 
     fn __repr__(&self) -> String {
-        let verdict = if self.allowed { "allowed" } else { "refused" };
-        let mut text = format!("<Decision {verdict} by '{}' remaining={}", self.limit, self.remaining);
+        let Contents { allowed, degraded, remaining, limit, .. } = self.contents();
+        let verdict = if *allowed { "allowed" } else { "refused" };
+        let mut text = format!("<Decision {verdict} by '{limit}' remaining={remaining}");
         for (name, time) in [("retry_after", self.retry_after()), ("delay", self.delay())] {
             if time > 0.0 {
                 text += &format!(" {name}={time}");
             }
         }
-        let degraded = if self.degraded { " degraded" } else { "" };
-        format!("{text} reset_after={}{degraded}>", self.reset_after())
+        format!("{text} reset_after={}{}>", self.reset_after(), if *degraded { " degraded" } else { "" })
     }
 }

@@ -20,7 +20,7 @@ impl<T> OrRaise<T> for rlimit::Result<T> {
 }
 
 #[cold]
-fn exception(error: rlimit::Error) -> PyErr {
+pub(crate) fn exception(error: rlimit::Error) -> PyErr {
     if error.kind().is_store() || error.kind() == ErrorKind::Closed {
         return StoreError::new_err(error.to_string());
     }

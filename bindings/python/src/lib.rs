@@ -4,6 +4,7 @@ mod args;
 mod clock;
 mod decision;
 mod errors;
+mod fast;
 mod limit;
 mod limiter;
 mod stats;
@@ -35,8 +36,7 @@ mod _rlimit {
     use crate::task::{Doorbell, Task};
     #[pymodule_export]
     use crate::twins::{
-        start_allow, start_allow_many, start_hit, start_pause, start_peek, start_reserve, start_reset,
-        start_settle, start_wait,
+        start_allow, start_allow_many, start_pause, start_peek, start_reserve, start_reset, start_settle,
     };
 
     /// Delete the state of a named limiter, if there is any. Limiters that still use the name start afresh.
@@ -60,6 +60,7 @@ mod _rlimit {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::fast::install(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

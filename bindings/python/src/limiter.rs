@@ -11,6 +11,7 @@ use crate::decision::Decision;
 use crate::errors::OrRaise;
 use crate::limit::{Limit, LimitsArg};
 use crate::stats::Stats;
+use crate::twins::{self, Started};
 
 /// One or more limits, and the store that counts each key's use of them. Any thread or task may call it.
 ///
@@ -101,14 +102,14 @@ impl Limiter {
     ///
     /// With several limits, all are charged or none. `key` and `cost` may be dicts by label.
     #[pyo3(signature = (key=KeyArg::EMPTY, cost=CostArg::ONE), text_signature = "($self, key='', cost=1)")]
-    fn hit(this: &Bound<'_, Self>, key: KeyArg<'_>, cost: CostArg) -> PyResult<Decision> {
-        Ok(Decision::new(this, this.get().call(this.py(), |limiter| limiter.hit(&key.0, &cost.0))?))
+    fn hit(this: &Bound<'_, Self>, key: KeyArg<'_>, cost: CostArg) -> PyResult<Py<Decision>> {
+        Decision::new(this, this.get().call(this.py(), |limiter| limiter.hit(&key.0, &cost.0))?)
     }
 
     /// Return what `hit` would, but charge nothing.
     #[pyo3(signature = (key=KeyArg::EMPTY, cost=CostArg::ONE), text_signature = "($self, key='', cost=1)")]
-    fn peek(this: &Bound<'_, Self>, key: KeyArg<'_>, cost: CostArg) -> PyResult<Decision> {
-        Ok(Decision::new(this, this.get().call(this.py(), |limiter| limiter.peek(&key.0, &cost.0))?))
+    fn peek(this: &Bound<'_, Self>, key: KeyArg<'_>, cost: CostArg) -> PyResult<Py<Decision>> {
+        Decision::new(this, this.get().call(this.py(), |limiter| limiter.peek(&key.0, &cost.0))?)
     }
 
     /// `allow` for each key in order, but faster. On Redis it takes one round trip.
@@ -129,9 +130,9 @@ impl Limiter {
         key: KeyArg<'_>,
         cost: CostArg,
         timeout: Option<Seconds>,
-    ) -> PyResult<Decision> {
+    ) -> PyResult<Py<Decision>> {
         let reserve = |limiter: &rlimit::Limiter| limiter.reserve(&key.0, &cost.0, Seconds::timeout(timeout));
-        Ok(Decision::new(this, this.get().call(this.py(), reserve)?))
+        Decision::new(this, this.get().call(this.py(), reserve)?)
     }
 
     /// Block until the call is admitted, or raise RateLimited if that cannot be within `timeout`.
@@ -144,15 +145,29 @@ impl Limiter {
         key: KeyArg<'_>,
         cost: CostArg,
         timeout: Option<Seconds>,
-    ) -> PyResult<Decision> {
+    ) -> PyResult<Py<Decision>> {
         let limiter = &this.get().patient;
         if let Some(admitted) = limiter.try_wait(&key.0, &cost.0).or_raise()? {
-            return Ok(Decision::new(this, admitted));
+            return Decision::new(this, admitted);
         }
         let task = limiter.wait_task(key.0, cost.0, Seconds::timeout(timeout));
         let check_signals = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
         let decision = this.py().detach(|| task.block(check_signals))?.or_raise()?;
-        Decision::new(this, decision).admitted(this.py())
+        Decision::of_wait(this, decision)
+    }
+
+    fn _start_hit(this: &Bound<'_, Self>, key: KeyArg<'_>, cost: CostArg) -> Started {
+        twins::start_hit(this, key, cost)
+    }
+
+    #[pyo3(signature = (key, cost, timeout=None))]
+    fn _start_wait(
+        this: &Bound<'_, Self>,
+        key: KeyArg<'_>,
+        cost: CostArg,
+        timeout: Option<Seconds>,
+    ) -> Started {
+        twins::start_wait(this, key, cost, timeout)
     }
 
     /// Refuse the key for this long: a ban, or an upstream's Retry-After. It never shortens a pause.

@@ -10,7 +10,7 @@ use crate::errors::OrRaise;
 use crate::limiter::{Limiter, would_block};
 use crate::task::Task;
 
-type Started = PyResult<Py<PyAny>>;
+pub(crate) type Started = PyResult<Py<PyAny>>;
 
 /// What a verb of the core gives.
 trait Answer: Send + 'static {
@@ -20,7 +20,7 @@ trait Answer: Send + 'static {
 impl Answer for rlimit::Decision {
     #[inline]
     fn convert(self, limiter: &Bound<'_, Limiter>) -> Started {
-        Decision::new(limiter, self).into_py_any(limiter.py())
+        Decision::new(limiter, self).map(Py::into_any)
     }
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn start_allow(limiter: &Bound<'_, Limiter>, key: KeyArg<'_>, cost: C
     start(limiter, key, cost, |limiter, key, cost| limiter.allow(key, cost))
 }
 
-#[pyfunction]
+/// This and `start_wait` are methods of the limiter, so that `fast` can shorten them.
 pub(crate) fn start_hit(limiter: &Bound<'_, Limiter>, key: KeyArg<'_>, cost: CostArg) -> Started {
     start(limiter, key, cost, |limiter, key, cost| limiter.hit(key, cost))
 }
@@ -125,7 +125,6 @@ pub(crate) fn start_settle(decision: &Bound<'_, Decision>, cost: CostArg) -> Sta
     })
 }
 
-#[pyfunction]
 pub(crate) fn start_wait(
     limiter: &Bound<'_, Limiter>,
     key: KeyArg<'_>,
@@ -138,6 +137,6 @@ pub(crate) fn start_wait(
     }
     let (task, owner) = (core.wait_task(key.0, cost.0, Seconds::timeout(timeout)), limiter.clone().unbind());
     let convert =
-        move |py: Python<'_>, decision| Decision::new(owner.bind(py), decision).admitted(py)?.into_py_any(py);
+        move |py: Python<'_>, decision| Decision::of_wait(owner.bind(py), decision).map(Py::into_any);
     Task::new(task, convert).into_py_any(limiter.py())
 }
