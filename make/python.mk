@@ -21,6 +21,7 @@ $(VENV)/%.group: pyproject.toml | $(VENV)/pyvenv.cfg
 
 # The install is editable, so a change to a Python file needs no rebuild.
 $(VENV)/module.built: $(VENV)/dev.group $(MODULE_SOURCES)
+	rm -f bindings/python/rlimit/*.so
 	env -u CONDA_PREFIX VIRTUAL_ENV="$(abspath $(VENV))" $(VENV)/bin/maturin develop --release
 	touch $@
 
@@ -29,14 +30,28 @@ python: $(VENV)/module.built
 run-python: python
 	$(VENV_PYTHON) examples/python/batches.py
 
-test-python: python
-	$(VENV_PYTHON) -m pytest -q
+test-python: python redis-server
+	$(VENV_PYTHON) -m pytest -q --ignore bindings/python/tests/http
 
-test-python-data: python
-	$(VENV_PYTHON) -m pytest -q -m data
+test-python-data: python redis-server
+	$(VENV_PYTHON) -m pytest -q -m data --ignore bindings/python/tests/http
 
 lint-python: python
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV_PYTHON) -m mypy.stubtest --concise rlimit._rlimit
+
+bench-python: python redis-server $(VENV)/bench.group
+	$(VENV_PYTHON) benches/python/core.py
+	$(VENV_PYTHON) benches/python/wide.py
+
+# Zig links against an old glibc, so that the wheel runs on any distribution that is still kept up.
+dist: $(VENV)/dist.group
+	rm -rf dist
+	PATH="$(abspath $(VENV))/bin:$$PATH" maturin sdist --out dist
+	PATH="$(abspath $(VENV))/bin:$$PATH" maturin build --release --strip --zig --compatibility manylinux2014 --out dist
+
+# DIST_PYTHONS names the interpreters to try; by default 3.10 and the newest that is found.
+test-dist: dist
+	$(VENV_PYTHON) bindings/python/check_dist.py $(DIST_PYTHONS)

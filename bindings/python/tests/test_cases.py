@@ -10,6 +10,13 @@ import pytest
 import rlimit
 
 CASES = json.loads((Path(__file__).parents[3] / "tests" / "cases.json").read_text())
+TICK_NS = {"memory": 1, "shared": 1, "redis": 1000}
+RUNS = [
+    pytest.param(store, case, id=f"{store}-{case['id']}")
+    for store, tick_ns in TICK_NS.items()
+    for case in CASES
+    if all(step["t_ns"] % tick_ns == 0 for step in case["steps"])
+]
 
 
 async def run_step(limiter, step, earlier, twin):
@@ -36,15 +43,15 @@ def check(step, decision, tick_ns):
 
 
 @pytest.mark.parametrize("twin", [False, True], ids=["sync", "async"])
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_case(case, twin, any_store, clock):
-    limiter = rlimit.Limiter(case["limits"], clock=clock, **any_store)
+@pytest.mark.parametrize(("store", "case"), RUNS)
+def test_case(store, case, twin, clock, request):
+    limiter = rlimit.Limiter(case["limits"], clock=clock, **request.getfixturevalue(store))
 
     async def run():
         decisions = []
         for step in case["steps"]:
             clock.now_ns = step["t_ns"]
             decisions.append(await run_step(limiter, step, decisions, twin))
-            check(step, decisions[-1], 1)
+            check(step, decisions[-1], TICK_NS[store])
 
     asyncio.run(run())

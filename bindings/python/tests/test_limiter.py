@@ -133,8 +133,8 @@ def test_answers_and_exceptions_pickle(clock):
     assert pickle.loads(pickle.dumps(stats)) == eval(repr(stats), vars(rlimit)) == stats
 
 
-def test_an_exhausted_key_outlasts_a_flood_of_others(any_store):
-    limiter = Limiter("3/hour", max_bytes=1 << 20, **any_store)
+def test_an_exhausted_key_outlasts_a_flood_of_others(local_store):
+    limiter = Limiter("3/hour", max_bytes=1 << 20, **local_store)
     assert limiter.allow("target", 3)
     assert all(limiter.allow_many(map(str, range(200_000))))
     assert not limiter.allow("target")

@@ -59,16 +59,14 @@ def send_all(estimates, true_costs, store):
     async def run():
         return await asyncio.gather(*map(send, estimates, true_costs))
 
-    limiter.clear()
     return asyncio.run(run())
 
 
-@pytest.mark.parametrize("store", ["memory", "shared"])
-def test_azure_llm_requests(store, shared):
+def test_azure_llm_requests(local_store):
     requests = rows("azure_llm_code_2023.csv")
     estimates = [int(request["ContextTokens"]) + 2000 for request in requests]
     true_costs = [int(request["ContextTokens"]) + int(request["GeneratedTokens"]) for request in requests]
-    times = send_all(estimates, true_costs, shared if store == "shared" else {})
+    times = send_all(estimates, true_costs, local_store)
     assert len(times) == 8819 and times == sorted(times)
     assert busiest_minute(times, [1] * len(times)) <= 300
     assert busiest_minute(times, true_costs) <= 400_000
