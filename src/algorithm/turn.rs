@@ -39,6 +39,7 @@ impl Turn {
             let fits_at = if is_free { now } else { account.fits_at(now) }.max(account.paused_until);
             turn = turn.max(fits_at);
             *accepts_at = match mode {
+                Mode::Reserve { timeout } if fits_at == NEVER && timeout != NEVER => NEVER,
                 Mode::Reserve { timeout } if account.cost <= account.rule.max_cost => {
                     fits_at.saturating_sub(timeout).max(account.has_room_at())
                 }
@@ -50,7 +51,9 @@ impl Turn {
             if turn - now > HORIZON_NS {
                 return Err(store::too_far_ahead("booking"));
             }
-            accounts.iter().try_for_each(|account| account.check_reach(now, turn))?;
+            // A call that costs nothing may have its turn before a booked one, where no meter can look.
+            let mut charged = accounts.iter().filter(|account| account.cost > 0);
+            charged.try_for_each(|account| account.check_reach(now, turn))?;
         }
         Ok(Self { now, at: accepted.then_some(turn), accepts_at })
     }
