@@ -123,6 +123,9 @@ impl Limiter {
             store.decide_many(context, &parts, allowed)
         });
         if let Err(error) = asked {
+            if !self.absorbs(&error) {
+                return Err(error);
+            }
             for key in keys.iter().skip(allowed.len()) {
                 allowed.push(
                     self.stand_in(&error, &plan, &key.as_ref().into(), cost, Mode::Hit)?.verdict.allowed,
