@@ -1,0 +1,12 @@
+//! The core, through its public API, on the private and the shared store.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod clocks;
+mod memory;
+mod policies;
+mod promises;
+mod threads;
+mod waiting;

@@ -1,0 +1,164 @@
+//! Growth, idle keys and eviction.
+
+use std::time::Duration;
+
+use rlimit::{ErrorKind, Limiter, ManualClock};
+
+use crate::support::process::cpu_time;
+use crate::support::{ALGORITHMS, BURSTY, Backend, on_each_store};
+
+const SMALL: u64 = 64 << 10;
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn small(store: &dyn Backend, limits: &str) -> Limiter {
+    store.open(Limiter::builder(limits).clock(ManualClock::default()).max_bytes(SMALL))
+}
+
+fn admit_all(limiter: &Limiter, keys: std::ops::Range<u64>) {
+    keys.for_each(|key| assert!(limiter.allow(&key.to_le_bytes(), 1).unwrap()));
+}
+
+#[test]
+fn a_flood_of_keys_forgives_none_that_is_exhausted_paused_or_booked() {
+    on_each_store(|store| {
+        for (algorithm, flood) in BURSTY.iter().zip([1_000_000, 20_000, 20_000, 20_000, 20_000]) {
+            let limiter = small(store, &format!("5/minute {algorithm}"));
+            assert!(limiter.allow("exhausted", 5).unwrap() && limiter.allow("booked", 5).unwrap());
+            assert!(limiter.reserve("booked", 1, None).unwrap().delay() > Duration::ZERO);
+            limiter.pause("paused", HOUR).unwrap();
+            admit_all(&limiter, 0..flood);
+            assert_eq!(limiter.allow_many(&["exhausted", "booked", "paused"], 1).unwrap(), [false; 3]);
+            let stats = limiter.stats().unwrap();
+            assert!(stats.bytes <= SMALL, "{stats:?}");
+            assert_eq!(stats.keys + stats.evicted, flood + 3, "{algorithm}");
+        }
+    });
+}
+
+#[test]
+fn eviction_takes_the_least_used() {
+    on_each_store(|store| {
+        let limiter = small(store, "100/minute fixed_window");
+        let heavy: Vec<_> = (0..50).map(|key| key.to_string()).collect();
+        limiter.allow_many(&heavy, 90).unwrap();
+        admit_all(&limiter, 0..20_000);
+        assert_eq!(limiter.allow_many(&heavy, 11).unwrap(), [false; 50]);
+    });
+}
+
+#[test]
+fn a_key_that_is_exhausted_under_one_limit_keeps_the_others_bound() {
+    on_each_store(|store| {
+        let limiter = small(store, "2/s; 1000/hour fixed_window");
+        assert!(limiter.allow("key", 2).unwrap());
+        admit_all(&limiter, 0..20_000);
+        assert!(!limiter.allow("key", 1).unwrap());
+    });
+}
+
+#[test]
+fn a_store_full_of_exhausted_keys_refuses_new_ones_until_they_are_idle() {
+    on_each_store(|store| {
+        for algorithm in ALGORITHMS {
+            let limiter = small(store, &format!("1/minute {algorithm}"));
+            let outcomes =
+                (0..10_000u64).map(|key| (key.to_le_bytes(), limiter.allow(&key.to_le_bytes(), 1)));
+            let (kept, failed): (Vec<_>, Vec<_>) = outcomes.partition(|outcome| outcome.1 == Ok(true));
+            assert!(
+                failed
+                    .iter()
+                    .all(|it| it.1.as_ref().is_err_and(|error| error.kind() == ErrorKind::StoreFull))
+            );
+            assert!(kept.len() > 500 && kept.iter().all(|it| !limiter.allow(&it.0, 1).unwrap()));
+            let stats = limiter.stats().unwrap();
+            assert_eq!(
+                (stats.keys, stats.evicted, stats.store_errors),
+                (kept.len() as u64, 0, failed.len() as u64)
+            );
+            limiter.clock().unwrap().advance(HOUR).unwrap();
+            admit_all(&limiter, 10_000..10_500);
+        }
+    });
+}
+
+#[test]
+fn a_log_that_outgrows_the_store_is_an_error_and_stays_whole() {
+    on_each_store(|store| {
+        let limiter = small(store, "1000000/hour");
+        let call = |_: &u64| {
+            limiter.clock().unwrap().advance(Duration::from_micros(7)).unwrap();
+            limiter.allow("", 1).inspect_err(|error| assert_eq!(error.kind(), ErrorKind::StoreFull)).is_ok()
+        };
+        let admitted = (0..100_000).take_while(call).count() as u64;
+        assert!((50..100_000).contains(&admitted), "{admitted}");
+        assert_eq!(limiter.peek("", 1).unwrap().remaining(), 1_000_000 - admitted);
+    });
+}
+
+#[test]
+fn the_memory_of_idle_keys_is_reused_and_no_call_pauses() {
+    on_each_store(|store| {
+        let (limiter, clock) = store.manual("5/minute");
+        admit_all(&limiter, 0..1_000_000);
+        let full = limiter.stats().unwrap().bytes;
+        assert!(full <= 64_000_000, "{full}");
+        clock.advance(HOUR).unwrap();
+        let batch = |batch: u64| {
+            let start = cpu_time();
+            admit_all(&limiter, 1_000_000 + batch * 10..1_000_010 + batch * 10);
+            clock.advance(Duration::from_millis(10)).unwrap();
+            cpu_time() - start
+        };
+        // A sweep of the whole table would take several times this, even in an optimised build.
+        let pauses = (0..100_000).map(batch).filter(|time| *time > Duration::from_millis(20));
+        assert_eq!(pauses.count(), 0);
+        let stats = limiter.stats().unwrap();
+        assert!(stats.bytes <= full + full / 10 && stats.evicted == 0, "{full}, then {stats:?}");
+    });
+}
+
+#[test]
+fn logs_that_come_and_go_take_no_more_memory() {
+    on_each_store(|store| {
+        let (limiter, clock) = store.manual("100/s");
+        let round = |round: u64| {
+            for _ in 0..30 {
+                admit_all(&limiter, round * 200..round * 200 + 200);
+                clock.advance(Duration::from_millis(30)).unwrap();
+            }
+            limiter.stats().unwrap().bytes
+        };
+        let sizes: Vec<_> = (0..100).map(round).collect();
+        assert!(sizes[99] <= 2 * sizes[24], "{sizes:?}");
+    });
+}
+
+#[test]
+fn growth_keeps_every_keys_usage() {
+    on_each_store(|store| {
+        for limits in ["9/hour", "9/hour token_bucket; 20/day sliding_counter"] {
+            let (limiter, clock) = store.manual(limits);
+            let keys = || (0..30_000u64).map(|key| (key.to_le_bytes(), key % 9));
+            for round in 0..8 {
+                keys().filter(|it| it.1 > round).for_each(|it| assert!(limiter.allow(&it.0, 1).unwrap()));
+                clock.advance(Duration::from_millis(1)).unwrap();
+            }
+            keys().for_each(|(key, used)| assert_eq!(limiter.peek(&key, 0).unwrap().remaining(), 9 - used));
+        }
+    });
+}
+
+#[test]
+fn a_key_of_any_length_or_content_takes_one_slot() {
+    on_each_store(|store| {
+        let limiter = store.manual("1/minute").0;
+        let long = vec![b'k'; 10 << 20];
+        let other_long = [&long[1..], b"j"].concat();
+        let keys =
+            [&long, &other_long, &b""[..], b"\0", b"\0\0", b"a", b"a\0", b"a\0b", "é".as_bytes(), b"\xe9"];
+        assert_eq!(limiter.allow_many(&keys, 1).unwrap(), [true; 10]);
+        assert_eq!(limiter.allow_many(&keys, 1).unwrap(), [false; 10]);
+        let stats = limiter.stats().unwrap();
+        assert!(stats.keys == 10 && stats.bytes <= 1 << 20, "{stats:?}");
+    });
+}

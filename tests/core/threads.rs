@@ -1,0 +1,197 @@
+//! Threads and forks.
+
+use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use rlimit::{ErrorKind, Limiter};
+
+use crate::support::process::Child;
+use crate::support::{BURSTY, on_each_store};
+
+/// Runs `work` on threads that start together, and adds up what they give.
+fn race(threads: usize, work: impl Fn(usize) -> usize + Sync) -> usize {
+    let (start, work) = (&Barrier::new(threads), &work);
+    thread::scope(|scope| {
+        let spawn = |index| scope.spawn(move || (start.wait(), work(index)).1);
+        (0..threads).map(spawn).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).sum()
+    })
+}
+
+/// Runs `work` while threads repeat `background`.
+fn while_busy<T>(threads: usize, background: impl Fn(u64) + Sync, work: impl FnOnce() -> T) -> T {
+    struct Finish<'a>(&'a AtomicBool);
+    impl Drop for Finish<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _finish = Finish(&is_done);
+        for _ in 0..threads {
+            scope.spawn(|| (0..).take_while(|_| !is_done.load(Relaxed)).for_each(&background));
+        }
+        work()
+    })
+}
+
+#[test]
+fn racing_threads_get_exactly_the_limit() {
+    on_each_store(|store| {
+        let several = "1000/hour; 2000/day token_bucket".to_owned();
+        for limits in BURSTY.iter().map(|algorithm| format!("1000/hour {algorithm}")).chain([several]) {
+            for calls in [125, 500] {
+                let limiter = store.manual(&limits).0;
+                let call = |thread: usize| match thread % 3 {
+                    0 => limiter.allow("", 1).unwrap(),
+                    1 => limiter.hit("", 1).unwrap().allowed(),
+                    _ => limiter.allow_many(&[""], 1).unwrap()[0],
+                };
+                assert_eq!(race(8, |thread| (0..calls).filter(|_| call(thread)).count()), 1000, "{limits}");
+            }
+        }
+    });
+}
+
+#[test]
+fn racing_threads_get_exactly_the_limit_on_the_real_clock() {
+    on_each_store(|store| {
+        for limits in ["50000/3000d", "1/3000d leaky_bucket", "1/12h token_bucket burst=50000"] {
+            let limiter = store.open(Limiter::builder(limits));
+            let expected = limiter.peek("", 0).unwrap().remaining() as usize;
+            assert_eq!(race(4, |_| (0..25_000).filter(|_| limiter.allow("", 1).unwrap()).count()), expected);
+        }
+    });
+}
+
+#[test]
+fn racing_reservations_get_a_turn_each() {
+    on_each_store(|store| {
+        let limiter = store.manual("1/s leaky_bucket").0;
+        let turn = |_| limiter.reserve("", 1, None).unwrap().delay().as_secs() as usize;
+        assert_eq!(race(8, |_| (0..500).map(turn).sum()), (0..4000).sum::<usize>());
+    });
+}
+
+#[test]
+fn crossed_keys_are_charged_together_and_never_deadlock() {
+    on_each_store(|store| {
+        let limiter = store.manual("user: 100/hour; ip: 150/hour fixed_window").0;
+        let keys: Vec<_> = (0..40).map(|key| key.to_string()).collect();
+        let admitted = race(8, |thread| {
+            let mut rng = fastrand::Rng::with_seed(thread as u64);
+            let mut key = || &keys[rng.usize(..40)];
+            (0..2000).filter(|_| limiter.allow([("user", key()), ("ip", key())], 1).unwrap()).count()
+        });
+        let left = |user, ip| limiter.peek([("user", user), ("ip", ip)], 0).unwrap().remaining() as usize;
+        assert_eq!(admitted, 4000);
+        assert!(keys.iter().all(|key| left(&**key, "unused") == 0));
+        let used = |key: &String| {
+            (0..=150).rfind(|&cost| {
+                limiter.peek([("user", "unused"), ("ip", key)], [("ip", cost)]).unwrap().allowed()
+            })
+        };
+        assert_eq!(keys.iter().map(|key| 150 - used(key).unwrap()).sum::<u64>(), 4000);
+    });
+}
+
+#[test]
+fn fifty_wrong_passwords_at_once_reach_five_checks() {
+    on_each_store(|store| {
+        let limiter = store.open(Limiter::builder("user: 5/15min; ip: 50/hour"));
+        let attempt =
+            |thread: usize| limiter.hit([("user", "alice"), ("ip", &*thread.to_string())], 1).unwrap();
+        assert_eq!(race(50, |thread| attempt(thread).allowed().into()), 5);
+    });
+}
+
+#[test]
+fn dropping_idle_keys_forgives_no_live_one() {
+    on_each_store(|store| {
+        let (limiter, clock) = store.manual("4/day");
+        let idle = (0..20_000u32).map(u32::to_le_bytes).collect::<Vec<_>>();
+        limiter.allow_many(&idle, 1).unwrap();
+        clock.advance(Duration::from_secs(86_400)).unwrap();
+        let admitted = race(100, |thread| {
+            let call = |call: &usize| {
+                assert!(limiter.allow(format!("{thread} {call}"), 1).unwrap());
+                limiter.allow((call % 10).to_string(), 1).unwrap()
+            };
+            (0..400).filter(call).count()
+        });
+        assert_eq!(admitted, 40);
+        assert_eq!(limiter.stats().unwrap().keys, 40_010);
+    });
+}
+
+#[test]
+fn changing_limits_under_traffic_loses_no_usage() {
+    on_each_store(|store| {
+        for algorithm in BURSTY {
+            let limiter = store.manual(&format!("3000/hour {algorithm}")).0;
+            let texts = [format!("4000/hour {algorithm}"), format!("9999/day; 3000/hour {algorithm}")];
+            let change = |round| limiter.set_limits(&texts[round as usize % 2]).unwrap();
+            let calls = |count| (0..count).filter(|_| limiter.allow("", 1).unwrap()).count();
+            assert_eq!(while_busy(1, change, || race(3, |_| calls(1000))), 3000, "{algorithm}");
+            change(0);
+            assert_eq!(calls(2000), 1000, "{algorithm}");
+        }
+    });
+}
+
+#[test]
+fn closing_under_traffic_gives_errors_and_no_extra_admission() {
+    on_each_store(|store| {
+        for _ in 0..20 {
+            let limiter = store.manual("1/hour").0;
+            assert!(limiter.allow("", 1).unwrap());
+            race(3, |thread| {
+                for call in 0.. {
+                    if (thread, call) == (0, 200) {
+                        limiter.close();
+                    }
+                    match limiter.allow("", 1) {
+                        Ok(allowed) => assert!(!allowed),
+                        Err(error) => {
+                            return usize::from(error.kind() == ErrorKind::Closed || panic!("{error}"));
+                        }
+                    }
+                }
+                0
+            });
+        }
+    });
+}
+
+#[test]
+fn a_child_forked_while_threads_call_can_call_and_wait() {
+    on_each_store(|store| {
+        let limiter = store.open(Limiter::builder("5/ms token_bucket"));
+        let traffic = |round: u64| match round % 64 {
+            0 => _ = limiter.wait("shared", 1, Some(Duration::from_millis(1))).unwrap(),
+            1 => limiter.set_limits("5/ms token_bucket").unwrap(),
+            key => _ = limiter.hit(key.to_string(), 1).unwrap(),
+        };
+        let child = |_| {
+            Child::fork(|| {
+                (0..64).for_each(|key| _ = limiter.allow(key.to_string(), 1).unwrap());
+                let key = if limiter.is_private() { "shared".into() } else { std::process::id().to_string() };
+                (0..2).for_each(|_| assert!(limiter.wait(&key, 5, None).unwrap().allowed()));
+                limiter.set_limits("5/ms token_bucket").unwrap();
+            })
+        };
+        while_busy(4, traffic, || (0..200).map(child).collect::<Vec<_>>()).into_iter().for_each(Child::join);
+    });
+}
+
+#[test]
+fn a_child_has_its_own_copy_of_a_private_store() {
+    let limiter = Limiter::new("2/day").unwrap();
+    let spend = || assert_eq!(limiter.allow_many(&["", ""], 1).unwrap(), [true, false]);
+    assert!(limiter.allow("", 1).unwrap());
+    Child::fork(spend).join();
+    spend();
+}

@@ -1,0 +1,167 @@
+//! A lost wake-up leaves a thread asleep for good, which loom reports as a deadlock.
+
+#[path = "../../src/wait/queue.rs"]
+mod real;
+
+mod sync {
+    pub use loom::sync::atomic::{AtomicUsize, Ordering};
+    pub use loom::sync::{Mutex, MutexGuard};
+}
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use loom::sync::{Condvar, Mutex};
+use loom::thread;
+use real::{Ledger, Place, Queues, Status};
+
+const KEY: u128 = 7;
+
+/// The sum of the vetted costs. The news is the most that it may be.
+#[derive(Default)]
+struct Claimed(u32);
+
+impl Ledger for Claimed {
+    type Claim = u32;
+    type News = u32;
+    type Refusal = ();
+
+    fn admit(&mut self, capacity: &u32, cost: &u32, _is_head: bool) -> Result<(), ()> {
+        (self.0 + cost <= *capacity).then(|| self.0 += cost).ok_or(())
+    }
+
+    fn remove(&mut self, cost: &u32) {
+        self.0 = self.0.checked_sub(*cost).expect("only a vetted claim is removed");
+    }
+}
+
+#[derive(Default)]
+struct Alarm(Mutex<bool>, Condvar);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        *self.0.lock().unwrap() = true;
+        self.1.notify_one();
+    }
+}
+
+impl Alarm {
+    fn sleep(&self) {
+        let mut is_woken = self.0.lock().unwrap();
+        while !std::mem::take(&mut *is_woken) {
+            is_woken = self.1.wait(is_woken).unwrap();
+        }
+    }
+}
+
+/// A store whose tokens come only from `give`, so that no timer can hide a lost wake-up.
+struct World {
+    queues: Queues<Claimed>,
+    capacity: u32,
+    /// The tokens, and the costs that were admitted.
+    store: Mutex<(u32, Vec<u32>)>,
+}
+
+impl World {
+    fn new(tokens: u32, capacity: u32) -> Arc<Self> {
+        Arc::new(Self { queues: Queues::default(), capacity, store: Mutex::new((tokens, vec![])) })
+    }
+
+    fn join(&self, cost: u32) -> Place {
+        self.queues.join(KEY, [KEY].into_iter(), cost)
+    }
+
+    fn give(&self, tokens: u32) {
+        self.store.lock().unwrap().0 += tokens;
+        self.queues.nudge([KEY].into_iter());
+    }
+
+    fn take(&self, cost: u32) -> bool {
+        let (tokens, admitted) = &mut *self.store.lock().unwrap();
+        tokens.checked_sub(cost).map(|left| (*tokens = left, admitted.push(cost))).is_some()
+    }
+
+    /// As a real waiter does, the head asks the store once, and again only when it is nudged.
+    fn wait(&self, place: Place, cost: u32) -> bool {
+        let (alarm, mut has_asked) = (Arc::<Alarm>::default(), false);
+        let admitted = loop {
+            match self.queues.status(place, &Waker::from(alarm.clone()), |_| ()).0 {
+                Status::Refused(()) => break false,
+                Status::Head { nudged } if nudged || !has_asked => {
+                    if self.take(cost) {
+                        break true;
+                    }
+                    has_asked = true;
+                    self.queues.report(place, self.capacity);
+                }
+                _ => alarm.sleep(),
+            }
+        };
+        self.queues.leave(place, admitted.then_some(self.capacity));
+        admitted
+    }
+
+    fn admitted(&self) -> Vec<u32> {
+        assert!(self.queues.is_empty() && !self.queues.has_queue(KEY));
+        self.store.lock().unwrap().1.clone()
+    }
+}
+
+fn spawn(world: &Arc<World>, place: Option<Place>, cost: u32) -> thread::JoinHandle<bool> {
+    let world = world.clone();
+    thread::spawn(move || world.wait(place.unwrap_or_else(|| world.join(cost)), cost))
+}
+
+fn model(check: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(check);
+}
+
+#[test]
+fn a_nudge_reaches_a_waiter_at_any_point_of_its_arrival() {
+    loom::model(|| {
+        let world = World::new(0, 9);
+        let waiter = spawn(&world, None, 1);
+        world.give(1);
+        assert!(waiter.join().unwrap());
+        assert_eq!(world.admitted(), [1]);
+    });
+}
+
+#[test]
+fn a_small_cost_does_not_overtake_a_large_one() {
+    model(|| {
+        let world = World::new(1, 9);
+        let waiters = [spawn(&world, Some(world.join(2)), 2), spawn(&world, None, 1)];
+        world.give(2);
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [true; 2]);
+        assert_eq!(world.admitted(), [2, 1]);
+    });
+}
+
+#[test]
+fn a_head_that_is_cancelled_hands_on_its_turn() {
+    model(|| {
+        let world = World::new(2, 9);
+        let head = world.join(5);
+        let waiters = [(); 2].map(|()| spawn(&world, None, 1));
+        world.queues.report(head, 9);
+        world.queues.leave(head, None);
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [true; 2]);
+        assert_eq!(world.admitted(), [1, 1]);
+    });
+}
+
+#[test]
+fn the_one_who_finds_the_queue_full_is_told_and_holds_nobody_up() {
+    model(|| {
+        let world = World::new(0, 2);
+        let [first, second, third] = [1, 2, 1].map(|cost| world.join(cost));
+        let waiters = [spawn(&world, Some(first), 1), spawn(&world, Some(third), 1)];
+        assert!(!world.wait(second, 2));
+        world.give(2);
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [true; 2]);
+        assert_eq!(world.admitted(), [1, 1]);
+    });
+}

@@ -1,0 +1,262 @@
+//! Seeded scripts. The model plays along, so that times and costs land on the edges that matter.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use fastrand::Rng;
+use rlimit::{Algorithm, Limit, Limits, MAX_COST, ManualClock, Refill, Result};
+
+use super::model::{HORIZON, Model, identity};
+use super::script::{Answer, Each, Op, Script, Step, Verb};
+
+const MAX_PERIOD_US: u64 = 3_660 * 86_400_000_000;
+const KEYS: [&str; 3] = ["a", "b", ""];
+const LABELS: [&str; 3] = ["x", "y", "z"];
+
+/// The verbs that a script may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verbs {
+    All,
+    /// None that lets a user pass the bound.
+    Bounded,
+}
+
+struct Generator {
+    rng: Rng,
+    tick: u64,
+    verbs: Verbs,
+    model: Model,
+    /// Every identity so far. One that has gone never returns, since a store may or may not remember it.
+    identities: HashSet<String>,
+    /// Times that earlier answers have named.
+    edges: Vec<u64>,
+    steps: Vec<Step>,
+}
+
+/// A script whose times are multiples of `tick`.
+pub fn script(seed: u64, tick: u64, verbs: Verbs) -> Script {
+    let (rng, model) = (Rng::with_seed(seed), Model::new("1/s", tick));
+    let mut it =
+        Generator { rng, tick, verbs, model, identities: HashSet::new(), edges: vec![], steps: vec![] };
+    let labelled = it.chance(3);
+    let count = if it.chance(2) { 1 } else { it.rng.usize(1..=3) };
+    let limits: Vec<_> = (0..count).map(|_| it.pick(&LABELS)).collect();
+    let limits = limits.into_iter().map(|label| it.new_limit(labelled.then_some(label)));
+    let limits = Limits::new(limits).unwrap().to_string();
+    it.model = Model::new(&limits, tick);
+    let start = [0, it.up_to(1 << 61), 1_800_000_000_000_000_000];
+    it.model.now = (it.pick(&start) / tick * tick).into();
+    for id in 0..if it.chance(10) { 150 } else { 40 } {
+        let step = Step { id, at: it.time(), op: it.op() };
+        if let Answer::Decided(figures) = it.model.play(&step)[0] {
+            let waits = [figures.reset_after, figures.delay, figures.retry_after];
+            let now = it.model.now as u64;
+            it.edges.extend(waits.iter().filter(|&&wait| wait > 0).map(|wait| now.saturating_add(*wait)));
+        }
+        it.steps.push(step);
+    }
+    Script { limits, steps: it.steps }
+}
+
+impl Generator {
+    fn chance(&mut self, one_in: u32) -> bool {
+        self.rng.u32(..one_in) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())].clone()
+    }
+
+    /// From 1 to `most`, with every magnitude as likely as another.
+    fn up_to(&mut self, most: u64) -> u64 {
+        let ceiling = most.max(1) >> self.rng.u32(..=most.max(1).ilog2());
+        if self.chance(8) { ceiling } else { self.rng.u64(ceiling.div_ceil(2)..=ceiling) }
+    }
+
+    fn count(&mut self) -> u64 {
+        match self.rng.u32(..40) {
+            0 => 0,
+            1..3 => MAX_COST,
+            3..22 => self.up_to(40),
+            _ => self.up_to(MAX_COST),
+        }
+    }
+
+    fn new_limit(&mut self, label: Option<&str>) -> Limit {
+        loop {
+            let periods = [1, 1_000_000, 60_000_000, 7 * 86_400_000_000, MAX_PERIOD_US];
+            let period = if self.chance(3) { self.pick(&periods) } else { self.up_to(MAX_PERIOD_US) };
+            let (period, offset) =
+                (Duration::from_micros(period), Duration::from_micros(self.up_to(MAX_PERIOD_US)));
+            let algorithm = match self.rng.u32(..10) {
+                0 | 1 => Algorithm::SlidingWindow,
+                2 => Algorithm::FixedWindow { offset: self.pick(&[Duration::ZERO, offset]) },
+                3 | 4 => Algorithm::SlidingCounter,
+                5 => Algorithm::TokenBucket { burst: 0, refill: Refill::Interval },
+                6 | 7 => Algorithm::TokenBucket { burst: 0, refill: Refill::Smooth },
+                _ => Algorithm::LeakyBucket { capacity: None },
+            };
+            match self.sized_limit(label, period, algorithm) {
+                Ok(limit) if self.identities.insert(identity(&limit)) => return limit,
+                _ => {}
+            }
+        }
+    }
+
+    /// A limit of this identity, with a new count, burst and capacity.
+    fn sized_limit(&mut self, label: Option<&str>, period: Duration, algorithm: Algorithm) -> Result<Limit> {
+        let count = self.count();
+        let size = if self.chance(2) { self.count() } else { self.up_to(count * 4) };
+        let limit = match algorithm {
+            Algorithm::SlidingWindow => Limit::sliding_window(count, period),
+            Algorithm::FixedWindow { offset } => Limit::fixed_window(count, period)?.with_offset(offset),
+            Algorithm::SlidingCounter => Limit::sliding_counter(count, period),
+            Algorithm::TokenBucket { refill, .. } => {
+                let limit = Limit::token_bucket(count, period)?.with_refill(refill)?;
+                if self.chance(3) { Ok(limit) } else { limit.with_burst(size) }
+            }
+            Algorithm::LeakyBucket { .. } if self.chance(2) => Limit::leaky_bucket(count, period),
+            Algorithm::LeakyBucket { .. } => Limit::leaky_bucket(count, period)?.with_capacity(size),
+        }?;
+        label.map_or(Ok(limit.clone()), |label| limit.with_label(label))
+    }
+
+    /// The same labels, with some limits resized and some replaced, in another order.
+    fn changed_limits(&mut self) -> String {
+        let old = self.model.limits.clone();
+        let changed = old.iter().map(|old| match self.rng.u32(..6) {
+            0 => self.new_limit(old.label()),
+            1 => old.clone(),
+            _ => self.sized_limit(old.label(), old.period(), old.algorithm()).unwrap_or_else(|_| old.clone()),
+        });
+        let mut limits: Vec<_> = changed.collect();
+        if limits.len() < 4 && self.chance(6) {
+            limits.push(self.new_limit(old[0].label()));
+        }
+        self.rng.shuffle(&mut limits);
+        Limits::new(limits).unwrap().to_string()
+    }
+
+    fn limit(&mut self) -> Limit {
+        self.rng.choice(self.model.limits.iter()).unwrap().clone()
+    }
+
+    fn duration(&mut self) -> u64 {
+        let limit = self.limit();
+        let period = limit.period().as_nanos() as u64;
+        let choices =
+            [period, self.rng.u64(..=period), self.up_to(2 * period), period / limit.count().max(1)];
+        self.pick(&choices) / self.tick * self.tick
+    }
+
+    fn time(&mut self) -> u64 {
+        let now = self.model.now as u64;
+        self.edges.retain(|&edge| edge > now && edge < ManualClock::MAX_NS);
+        let time = match self.rng.u32(..10) {
+            0 | 1 if !self.edges.is_empty() => {
+                let back = self.up_to(self.edges.len() as u64) as usize;
+                let edge = self.edges[self.edges.len() - back];
+                edge - self.tick * self.rng.u64(..2)
+            }
+            2 => now + self.duration(),
+            3 => now + self.duration() / 16 / self.tick * self.tick + self.tick,
+            _ => now,
+        };
+        if time < ManualClock::MAX_NS { time } else { now }
+    }
+
+    fn units(&mut self, limit: &Limit) -> u64 {
+        let most = match limit.algorithm() {
+            Algorithm::TokenBucket { burst: most, .. } | Algorithm::LeakyBucket { capacity: Some(most) } => {
+                most
+            }
+            _ => limit.count(),
+        };
+        match self.rng.u32(..30) {
+            0 | 1 => 0,
+            2 => self.up_to(MAX_COST),
+            3 => (most + 1).min(MAX_COST),
+            4..7 => most,
+            7..14 => 1,
+            14..20 => self.up_to(most),
+            _ => self.rng.u64(..=most / 2) + 1,
+        }
+    }
+
+    /// A value for each label, or for some if `partial`; `None` at times, and always when there are no labels.
+    fn by_label<T>(&mut self, partial: bool, value: impl Fn(&mut Self, &Limit) -> T) -> Option<Each<T>> {
+        let mut pairs: Vec<(String, T)> = vec![];
+        for limit in self.model.limits.clone().iter() {
+            let label = limit.label()?;
+            if pairs.iter().all(|pair| pair.0 != label) && (pairs.is_empty() || !partial || !self.chance(3)) {
+                pairs.push((label.into(), value(self, limit)));
+            }
+        }
+        self.rng.shuffle(&mut pairs);
+        Some(Each::By(pairs))
+    }
+
+    fn one_key(&mut self) -> String {
+        if self.chance(2) { KEYS[0] } else { self.pick(&KEYS) }.into()
+    }
+
+    fn key(&mut self, partial: bool) -> Each<String> {
+        let keys = self.by_label(partial, |it, _| it.one_key()).filter(|_| self.chance(2));
+        keys.unwrap_or_else(|| Each::All(self.one_key()))
+    }
+
+    fn cost(&mut self) -> Each<u64> {
+        self.by_label(true, Self::units).filter(|_| !self.chance(4)).unwrap_or_else(|| {
+            let limits = self.model.limits.clone();
+            Each::All(limits.iter().map(|limit| self.units(limit)).min().unwrap())
+        })
+    }
+
+    fn timeout(&mut self) -> Option<u64> {
+        let edge = self.edges.last().map_or(0, |edge| edge.saturating_sub(self.model.now as u64));
+        let choices = [None, None, None, Some(self.duration()), Some(edge), Some(0)];
+        self.pick(&choices)
+    }
+
+    fn settle(&mut self) -> Option<Op> {
+        let open: Vec<_> = self.steps.iter().filter(|step| self.model.can_settle(step.id)).cloned().collect();
+        let back = self.up_to(open.len() as u64) as usize;
+        let Step { id, op: Op::Call(_, _, first), .. } = &open[open.len().checked_sub(back)?] else {
+            return None;
+        };
+        let cost = match (first, self.cost()) {
+            (Each::By(_), Each::All(_)) => Each::All(0),
+            (_, cost) => {
+                if self.chance(3) {
+                    Each::All(0)
+                } else {
+                    cost
+                }
+            }
+        };
+        Some(Op::Settle(*id, cost))
+    }
+
+    fn op(&mut self) -> Op {
+        let verb = match self.rng.u32(if self.verbs == Verbs::All { 0 } else { 22 }..100) {
+            0..15 => return self.settle().unwrap_or(Op::CountKeys),
+            15..19 => return Op::SetLimits(self.changed_limits()),
+            19..21 => return Op::Reset(self.key(true)),
+            21 => return if self.chance(3) { Op::Clear } else { Op::CountKeys },
+            22 if self.chance(8) => {
+                return Op::Pause(self.key(true), HORIZON as u64 + self.tick * self.rng.u64(..2));
+            }
+            22..25 => return Op::Pause(self.key(true), self.duration()),
+            25..27 => return Op::CountKeys,
+            27..32 => {
+                return Op::AllowMany((0..self.rng.u32(1..6)).map(|_| self.one_key()).collect(), self.cost());
+            }
+            32..45 => return Op::Call(Verb::Reserve(self.timeout()), Each::All(self.one_key()), self.cost()),
+            45..53 => Verb::Wait(self.timeout()),
+            53..60 => Verb::Peek,
+            60..72 => Verb::Allow,
+            _ => Verb::Hit,
+        };
+        Op::Call(verb, self.key(false), self.cost())
+    }
+}
