@@ -21,14 +21,14 @@ pub(crate) struct Decision(UnsafeCell<Option<Contents>>);
 // SAFETY: only `Decision::fill` writes, before anything else can see the object, and `Contents` is `Sync`.
 unsafe impl Sync for Decision where Contents: Sync {}
 
-struct Contents {
-    allowed: bool,
+pub(crate) struct Contents {
+    pub allowed: bool,
     degraded: bool,
-    remaining: u64,
-    retry_after: Duration,
-    reset_after: Duration,
+    pub remaining: u64,
+    pub retry_after: Duration,
+    pub reset_after: Duration,
     delay: Duration,
-    limit: rlimit::Limit,
+    pub limit: rlimit::Limit,
     /// The figures are kept apart from this, so that reading them never waits for a `settle`.
     receipt: Option<Receipt>,
 }
@@ -86,7 +86,7 @@ impl Decision {
         Ok(decision)
     }
 
-    fn contents(&self) -> &Contents {
+    pub(crate) fn contents(&self) -> &Contents {
         // SAFETY: the one write is over.
         unsafe { &*self.0.get() }.as_ref().expect("a decision is filled as it is made")
     }

@@ -5,6 +5,7 @@ mod clock;
 mod decision;
 mod errors;
 mod fast;
+mod http;
 mod limit;
 mod limiter;
 mod stats;
@@ -61,6 +62,7 @@ mod _rlimit {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::fast::install(module.py())?;
+        crate::http::register(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

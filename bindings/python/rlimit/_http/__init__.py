@@ -1,0 +1,1 @@
+"""What the HTTP helpers share. Nothing here imports a framework."""

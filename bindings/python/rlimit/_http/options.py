@@ -1,0 +1,41 @@
+"""Checks of the options that servers and clients share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+
+def seconds(name: str, duration: float | timedelta) -> float:
+    """A duration in seconds, or an error that names the option."""
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if isinstance(duration, bool) or not isinstance(duration, int | float):
+        raise TypeError(f"{name} is seconds or a timedelta, not {type(duration).__name__}")
+    if not duration >= 0:
+        raise ValueError(f"{name} must be 0 or more, not {duration!r}")
+    return duration
+
+
+def check_function(name: str, function: Callable[..., Any] | None, *, may_be_async: bool = False) -> None:
+    """Refuses an option that is neither None nor a function that the helper can call."""
+    if function is not None and not callable(function):
+        raise TypeError(f"{name} is a function of the request, not {type(function).__name__}")
+    if not may_be_async and inspect.iscoroutinefunction(function):
+        raise TypeError(f"{name} must be a plain function, not an async one")
+
+
+def check_cost(cost: object) -> None:
+    """Refuses, at start-up, a cost that every request would fail on."""
+    if callable(cost):
+        check_function("cost", cost)
+        return
+    for part in cost.values() if isinstance(cost, dict) else [cost]:
+        if not isinstance(part, int):
+            raise TypeError(
+                f"cost is an int, a dict of them or a function of the request, not {type(part).__name__}"
+            )
+        if part < 0:
+            raise ValueError(f"cost must be 0 or more, not {part}")

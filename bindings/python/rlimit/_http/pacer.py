@@ -1,0 +1,92 @@
+"""The one piece of logic behind every client helper: when to send, and what a refusal means."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from datetime import timedelta, timezone
+from email.utils import parsedate_to_datetime
+from typing import Generic, TypeVar
+
+from rlimit import Limiter
+from rlimit._http.options import check_cost, check_function, seconds
+
+R = TypeVar("R")
+
+Key = str | bytes | dict[str, str | bytes]
+Cost = int | dict[str, int]
+
+DEFAULT_RETRIES = 2
+DEFAULT_MAX_PAUSE = 3600.0
+
+_IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+_BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+# The standard has whole seconds only, but servers send fractions too.
+_SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
+
+
+class Pacer(Generic[R]):
+    """A limiter with a helper's options. `R` is the client library's request."""
+
+    def __init__(
+        self,
+        limiter: Limiter,
+        *,
+        key: Callable[[R], Key | None] | None,
+        cost: Cost | Callable[[R], Cost],
+        retries: int,
+        max_pause: float | timedelta,
+        max_wait: float | timedelta | None,
+    ) -> None:
+        if not isinstance(limiter, Limiter):
+            raise TypeError(f"limiter is an rlimit.Limiter, not {type(limiter).__name__}")
+        if not isinstance(retries, int):
+            raise TypeError(f"retries is an int, not {type(retries).__name__}")
+        if retries < 0:
+            raise ValueError(f"retries must be 0 or more, not {retries}")
+        check_function("key", key)
+        check_cost(cost)
+        self.limiter, self._key, self._cost, self._retries = limiter, key, cost, retries
+        self._max_pause = seconds("max_pause", max_pause)
+        self.max_wait = None if max_wait is None else seconds("max_wait", max_wait)
+
+    def charge_for(self, request: R, host: str) -> tuple[Key, Cost]:
+        """The key and the cost of a request."""
+        key = self._key(request) if self._key else None
+        cost = self._cost(request) if callable(self._cost) else self._cost
+        return host.lower().removesuffix(".") if key is None else key, cost
+
+    def pause_for(self, status: int, headers: Mapping[str, str], attempt: int) -> float | None:
+        """How long a response asks for quiet, or None if it is no refusal. The first attempt is number 0."""
+        if status not in (429, 503):
+            return None
+        pause = _retry_after(headers)
+        if pause is None and status == 429:
+            pause = _BACK_OFF_SECONDS[min(attempt, len(_BACK_OFF_SECONDS) - 1)]
+        return None if pause is None else min(pause, self._max_pause)
+
+    def may_retry(self, method: str, status: int, pause: float, attempt: int) -> bool:
+        """Whether to send a refused request again, provided that its body can be."""
+        # A server that answers 503 may have acted on the request.
+        is_safe = status == 429 or method in _IDEMPOTENT
+        return is_safe and attempt < self._retries and (self.max_wait is None or pause <= self.max_wait)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("Retry-After", "").strip()
+    if _SECONDS.fullmatch(value):
+        return float(value)
+    until = _timestamp(value)
+    if until is None:
+        return None
+    # The server's own clock, where it shows it, so that a difference from ours does not count.
+    return max(until - (_timestamp(headers.get("Date", "")) or time.time()), 0.0)
+
+
+def _timestamp(text: str) -> float | None:
+    try:
+        moment = parsedate_to_datetime(text)
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,67 @@
+"""Waiting for a turn for only as long as the client stays."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import select
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any
+
+from rlimit import Decision
+from rlimit._http._native import has_hung_up
+from rlimit._http.refusal import ClientLeft
+from rlimit._rlimit import Doorbell, Task
+
+Turn = Callable[[], Coroutine[Any, Any, Decision]]
+
+_SOCKET_CHECK_SECONDS = 0.05
+
+
+async def unless_gone(turn: Turn, gone: Callable[[], Awaitable[None]]) -> Decision:
+    """Waits for the turn. If `gone` returns first, the wait is cancelled, which frees its place."""
+    waiting, watching = asyncio.ensure_future(turn()), asyncio.ensure_future(gone())
+    try:
+        await asyncio.wait((waiting, watching), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+        watching.cancel()
+    # The application must not call `receive` while the watcher is still in it.
+    await asyncio.wait((waiting, watching))
+    if waiting.cancelled():
+        watching.result()
+        raise ClientLeft
+    return waiting.result()
+
+
+async def while_connected(environ: Mapping[str, Any], turn: Turn) -> Decision:
+    """Waits for the turn of an async view under WSGI."""
+
+    async def gone() -> None:
+        while not _has_left(environ):
+            await asyncio.sleep(_SOCKET_CHECK_SECONDS)
+
+    return await unless_gone(turn, gone)
+
+
+def block_while_connected(environ: Mapping[str, Any], task: Task[Decision]) -> Decision:
+    """Runs a wait on this thread. Unlike `Limiter.wait` it can be called off, and lets greenlets run."""
+    doorbell, poll = Doorbell(), select.poll()
+    poll.register(doorbell.fileno(), select.POLLIN)
+    try:
+        while not _has_left(environ):
+            progress = task.step(doorbell)
+            if progress[0] is True:
+                return progress[1]
+            sleep = math.inf if progress[1] is None else progress[1]
+            if poll.poll(min(sleep, _SOCKET_CHECK_SECONDS) * 1000):
+                doorbell.answer()
+        raise ClientLeft
+    finally:
+        task.cancel()
+
+
+def _has_left(environ: Mapping[str, Any]) -> bool:
+    """WSGI itself does not show the connection, but these servers do."""
+    connection = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+    return connection is not None and has_hung_up(connection.fileno())

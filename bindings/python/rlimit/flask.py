@@ -1,0 +1,67 @@
+"""Rate limiting for one Flask view."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import flask
+
+from rlimit import Decision, Limiter
+from rlimit._http._native import Clients, fields_to_set
+from rlimit._http.gate import Gate
+from rlimit._http.refusal import Stopped
+from rlimit._http.waiting import block_while_connected
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from rlimit._http.gate import Options
+
+__all__ = ["limit"]
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+def limit(
+    limiter: Limiter | Callable[[flask.Request], Limiter], **options: Unpack[Options[flask.Request]]
+) -> Callable[[View], View]:
+    """A decorator that limits a view, sync or async. It goes below `@app.route`.
+
+    The options are `key`, `cost`, `exempt`, `trusted_proxies`, `max_wait` and `on_refusal`. Their functions
+    are given Flask's request. The hook gives anything that a view may, or None for the usual 429.
+    """
+    gate: Gate[flask.Request] = Gate(limiter, Clients.of_environ, **options)
+    if hook := gate.on_refusal:
+        gate.on_refusal = lambda request, decision: flask.current_app.ensure_sync(hook)(request, decision)
+
+    def decorate(view: View) -> View:
+        @functools.wraps(view)
+        def limited(*args: Any, **kwargs: Any) -> Any:
+            try:
+                _stamp_later(gate.admit(flask.request, flask.request.environ, block_while_connected))
+            except Stopped as stopped:
+                _stamp_later(stopped.decision)
+                if stopped.response is not None:
+                    return stopped.response
+                headers, body = stopped.render()
+                return flask.Response(body, stopped.status, headers)
+            return flask.current_app.ensure_sync(view)(*args, **kwargs)
+
+        return cast(View, limited)
+
+    return decorate
+
+
+def _stamp_later(decision: Decision | None) -> None:
+    """Stamps the final response, even one that an error handler makes."""
+    if decision is None:
+        return
+
+    def stamp(response: flask.Response) -> flask.Response:
+        for name, value in fields_to_set(decision, response.status_code, response.headers):
+            response.headers.set(name, value)
+        return response
+
+    flask.after_this_request(stamp)

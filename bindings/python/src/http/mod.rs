@@ -1,0 +1,85 @@
+//! The parts of the HTTP helpers that run on every request. Python sees them as `rlimit._http._native`.
+
+mod address;
+mod clients;
+mod fields;
+mod stamp;
+
+use std::borrow::Cow;
+use std::os::fd::RawFd;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString, PyTuple};
+use rlimit::{Algorithm, Limit};
+
+use crate::limiter::Limiter;
+
+const MODULE: &str = "rlimit._http._native";
+
+/// What a full queue is allowed beyond the time it takes to drain, since timers run late.
+const QUEUE_SLACK_SECONDS: f64 = 1.0;
+
+/// Makes the module importable.
+pub(crate) fn register(py: Python<'_>) -> PyResult<()> {
+    let module = PyModule::new(py, MODULE)?;
+    module.add_class::<clients::Clients>()?;
+    module.add_function(wrap_pyfunction!(clients::escape_key, &module)?)?;
+    module.add_function(wrap_pyfunction!(default_wait, &module)?)?;
+    module.add_function(wrap_pyfunction!(has_hung_up, &module)?)?;
+    module.add_function(wrap_pyfunction!(stamp::fields_to_set, &module)?)?;
+    module.add_function(wrap_pyfunction!(stamp::stamp_asgi, &module)?)?;
+    module.add_function(wrap_pyfunction!(stamp::stamp_wsgi, &module)?)?;
+    py.import("sys")?.getattr("modules")?.set_item(MODULE, module)
+}
+
+/// The seconds that a request may wait by default: none, unless a leaky bucket has a queue to drain.
+#[pyfunction]
+fn default_wait(limiter: &Bound<'_, Limiter>) -> f64 {
+    let drain_time = |limit: &Limit| match limit.algorithm() {
+        Algorithm::LeakyBucket { capacity: Some(capacity) } if limit.count() > 0 => {
+            limit.period().as_secs_f64() * capacity as f64 / limit.count() as f64 + QUEUE_SLACK_SECONDS
+        }
+        _ => 0.0,
+    };
+    limiter.get().quick.limits().iter().map(drain_time).fold(0.0, f64::max)
+}
+
+/// Whether a socket's peer has closed it, even behind data that nobody has read. gevent's `poll` cannot ask that.
+#[pyfunction]
+fn has_hung_up(fd: RawFd) -> bool {
+    let mut socket = libc::pollfd { fd, events: libc::POLLRDHUP, revents: 0 };
+    // SAFETY: the pointer is to one live `pollfd`, and `poll` reports a bad descriptor without touching it.
+    unsafe { libc::poll(&mut socket, 1, 0) > 0 }
+}
+
+/// The content of `bytes`, or of a `str` as UTF-8. A client may send a lone surrogate, which is no reason to fail.
+fn bytes_of<'a>(text: &'a Bound<'_, PyAny>) -> PyResult<Cow<'a, [u8]>> {
+    if let Ok(bytes) = text.cast::<PyBytes>() {
+        return Ok(bytes.as_bytes().into());
+    }
+    match text.cast::<PyString>().map(|text| text.to_str()) {
+        Ok(Ok(text)) => Ok(text.as_bytes().into()),
+        Ok(Err(_)) => {
+            Ok(text.call_method1("encode", ("utf-8", "surrogatepass"))?.extract::<Vec<u8>>()?.into())
+        }
+        Err(_) => Ok(text.extract::<Vec<u8>>()?.into()),
+    }
+}
+
+/// Visits the name, the value and the pair itself of each header, in any iterable of pairs.
+fn for_each_header<'py>(
+    headers: &Bound<'py, PyAny>,
+    mut visit: impl FnMut(&[u8], &Bound<'py, PyAny>, &Bound<'py, PyAny>) -> PyResult<()>,
+) -> PyResult<()> {
+    for header in headers.try_iter()? {
+        let header = header?;
+        let pair = match header.cast_into::<PyTuple>() {
+            Ok(pair) => pair,
+            Err(other) => {
+                PyTuple::new(headers.py(), other.into_inner().try_iter()?.collect::<PyResult<Vec<_>>>()?)?
+            }
+        };
+        visit(&bytes_of(&*pair.get_borrowed_item(0)?)?, &*pair.get_borrowed_item(1)?, pair.as_any())?;
+    }
+    Ok(())
+}

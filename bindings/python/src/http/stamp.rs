@@ -1,0 +1,102 @@
+//! Puts a decision's fields among a response's headers, once each.
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+
+use super::fields::{Existing, Fields, NAMES};
+use super::{bytes_of, for_each_header};
+use crate::decision::Decision;
+
+/// How an interface spells a header.
+#[derive(Clone, Copy)]
+enum Spelling {
+    Asgi,
+    Wsgi,
+}
+
+impl Spelling {
+    fn text<'py>(self, py: Python<'py>, text: &str) -> Bound<'py, PyAny> {
+        match self {
+            Self::Asgi => PyBytes::new(py, text.as_bytes()).into_any(),
+            Self::Wsgi => PyString::new(py, text).into_any(),
+        }
+    }
+
+    fn names(self, py: Python<'_>) -> &[Py<PyAny>; NAMES.len()] {
+        static MADE: [PyOnceLock<[Py<PyAny>; NAMES.len()]>; 2] = [const { PyOnceLock::new() }; 2];
+        MADE[self as usize].get_or_init(py, || {
+            NAMES.map(|(usual, lower)| {
+                self.text(py, if matches!(self, Self::Asgi) { lower } else { usual }).unbind()
+            })
+        })
+    }
+}
+
+/// A new list of ASGI headers, with the fields of the tightest limit.
+#[pyfunction]
+pub(super) fn stamp_asgi<'py>(
+    decision: &Bound<'py, Decision>,
+    status: u16,
+    headers: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyList>> {
+    Ok(stamp(decision, || status == 429, headers, Spelling::Asgi)?.0)
+}
+
+/// A new list of WSGI headers, with the fields of the tightest limit.
+#[pyfunction]
+pub(super) fn stamp_wsgi<'py>(
+    decision: &Bound<'py, Decision>,
+    status: &str,
+    headers: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyList>> {
+    Ok(stamp(decision, || status.starts_with("429"), headers, Spelling::Wsgi)?.0)
+}
+
+/// The fields to set on a framework's response: none, if it has those of a tighter limit.
+#[pyfunction]
+pub(super) fn fields_to_set<'py>(
+    decision: &Bound<'py, Decision>,
+    status: u16,
+    headers: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyList>> {
+    let (stamped, kept) = stamp(decision, || status == 429, headers, Spelling::Wsgi)?;
+    Ok(stamped.get_slice(kept, stamped.len()))
+}
+
+/// The headers to send, and how many at their start were the response's own.
+fn stamp<'py>(
+    decision: &Bound<'py, Decision>,
+    is_refusal: impl FnOnce() -> bool,
+    headers: &Bound<'py, PyAny>,
+    spelling: Spelling,
+) -> PyResult<(Bound<'py, PyList>, usize)> {
+    let py = decision.py();
+    let fields = Fields::new(decision.get().contents());
+    let (mut stamped, mut rivals) = (Vec::with_capacity(16), Vec::new());
+    let mut existing = Existing::default();
+    for_each_header(headers, |name, value, header| {
+        match fields.find(name) {
+            Some(index) => {
+                existing.note(index, &bytes_of(value)?);
+                rivals.push(header.clone());
+            }
+            None => stamped.push(header.clone()),
+        }
+        Ok(())
+    })?;
+    let yields = fields.yields_to(&existing, is_refusal);
+    if yields {
+        stamped.append(&mut rivals);
+    }
+    let kept = stamped.len();
+    if !yields {
+        let names = spelling.names(py);
+        fields.each(|index, value| {
+            let header = PyTuple::new(py, [names[index].bind(py).clone(), spelling.text(py, value)])?;
+            stamped.push(header.into_any());
+            PyResult::Ok(())
+        })?;
+    }
+    Ok((PyList::new(py, stamped)?, kept))
+}
