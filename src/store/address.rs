@@ -97,6 +97,15 @@ impl Address {
         }
     }
 
+    /// The store's unit of time.
+    pub(crate) fn tick_ns(&self) -> u64 {
+        match self {
+            Self::Memory | Self::Shared(_) => 1,
+            #[cfg(feature = "redis")]
+            Self::Redis(_) => redis::TICK_NS,
+        }
+    }
+
     /// Whether every call waits for the network.
     pub(crate) fn is_remote(&self) -> bool {
         !matches!(self, Self::Memory | Self::Shared(_))

@@ -18,6 +18,15 @@ pub(crate) struct News {
     pub at: u64,
     /// When the head's turn is, or was.
     pub turn: u64,
+    /// The store's unit of time, to which the readings are rounded up.
+    pub tick: u64,
+}
+
+impl News {
+    /// The first nanosecond that a time from the readings may stand for.
+    fn soonest(&self, time: u64) -> u64 {
+        time.saturating_sub(self.tick - 1)
+    }
 }
 
 /// Costs by label, or a sum of them. It does not depend on the limits, which may change during a wait.
@@ -81,8 +90,8 @@ impl Ledger for Costs {
             let (ahead, own) = (self.for_label(entry.label), claim.costs.for_label(entry.label));
             let idle_at = news.at.saturating_add(reading.idle_after);
             if entry.rule.has_capacity && own > 0 {
-                let room_at =
-                    holds_by(&entry.rule, idle_at.max(now), ahead.saturating_add(own), entry.rule.max_cost);
+                let empty_at = news.soonest(idle_at).max(now);
+                let room_at = holds_by(&entry.rule, empty_at, ahead.saturating_add(own), entry.rule.max_cost);
                 refusals.extend((room_at > now).then_some(Refusal { limit_index, retry_at: room_at }));
             }
             // The head learns its turn from the store.
@@ -127,8 +136,8 @@ fn earliest_turn(rule: &Rule, news: &News, idle_at: u64, ahead: u64, own: u64) -
     let after_periods = |periods: u64| news.turn.saturating_add(periods.saturating_mul(rule.period));
     let own_limit = match rule.kind {
         _ if own == 0 => 0,
-        Kind::LeakyBucket => holds_by(rule, idle_at, ahead, 0),
-        Kind::TokenBucket => holds_by(rule, idle_at, total, rule.max_cost),
+        Kind::LeakyBucket => holds_by(rule, news.soonest(idle_at), ahead, 0),
+        Kind::TokenBucket => holds_by(rule, news.soonest(idle_at), total, rule.max_cost),
         Kind::SlidingWindow => after_periods(periods),
         Kind::FixedWindow if news.turn == idle_at && idle_at > news.at => after_periods(periods),
         // The first window may be about to end.

@@ -130,8 +130,8 @@ impl Waiter {
                         _ => first_backdate(&request.limiter),
                     };
                     let (decision, readings) = self.ask(Mode::Release(backdate)).await?;
-                    let at = self.now();
-                    let news = |turn| News { plan: decision.plan.clone(), readings, at, turn };
+                    let (at, tick) = (self.now(), core.address.tick_ns());
+                    let news = |turn| News { plan: decision.plan.clone(), readings, at, turn, tick };
                     if decision.allowed() {
                         self.news = Some(Box::new(news(due.unwrap_or(now))));
                         return Ok(decision);

@@ -30,7 +30,7 @@ use node::unexpected_reply;
 use script::{Call, Script, Verb, numbers};
 
 /// Scripts count in microseconds, which a double holds exactly.
-const TICK_NS: u64 = 1000;
+pub(super) const TICK_NS: u64 = 1000;
 /// A script holds up the whole server, so one takes no more keys than this.
 const KEYS_PER_CALL: usize = 128;
 const KEYS_PER_ROUND_TRIP: usize = 1 << 16;
@@ -104,8 +104,7 @@ impl RedisStore {
         let mut call = self.call(verb, Some(plan));
         pass_mode(&mut call, mode);
         for (entry, part) in plan.entries.iter().zip(parts) {
-            let key = self.keyspace(plan).key(part.key);
-            call.rule(entry).key(key).number(part.cost as f64).byte(entry.rule.has_capacity.into());
+            call.limit(entry, self.keyspace(plan).key(part.key), part.cost);
         }
         call
     }
@@ -184,10 +183,7 @@ impl Store for RedisStore {
         let mut call = self.call(Verb::Settle, Some(plan));
         for &Correction { limit, key, change, amount, at } in &*corrections {
             let at = if change == Change::Extra { -1.0 } else { at as f64 };
-            call.rule(&plan.entries[limit])
-                .key(self.keyspace(plan).key(key))
-                .number(amount as f64)
-                .number(at);
+            call.limit(&plan.entries[limit], self.keyspace(plan).key(key), amount).number(at);
         }
         let times = numbers(&self.run(&call)?, corrections.len())?;
         corrections.iter_mut().zip(times).for_each(|(correction, at)| correction.at = at as u64);
@@ -221,7 +217,9 @@ impl Store for RedisStore {
         let changes: Vec<_> = pairs.filter(|(old, new)| old.rule.count != new.rule.count).collect();
         if !changes.is_empty() {
             let mut call = self.call(Verb::Rebase, Some(plan));
-            changes.iter().for_each(|(old, new)| _ = call.rule(old).rule(new));
+            changes
+                .iter()
+                .for_each(|(old, new)| _ = call.limit(old, Vec::new(), 0).limit(new, Vec::new(), 0));
             self.client()?
                 .scan(&self.keyspace(plan).prefix, |keys| self.run_for_each(&call, &keys).map(drop))?;
         }

@@ -119,14 +119,14 @@ impl Call {
         self.byte(index as u8 + 1)
     }
 
-    /// Passes a limit, whose times are all whole ticks.
-    pub(super) fn rule(&mut self, entry: &Entry) -> &mut Self {
+    /// Passes a limit, whose times are all whole ticks, with its key and its cost.
+    pub(super) fn limit(&mut self, entry: &Entry, key: Vec<u8>, cost: u64) -> &mut Self {
         let rule = &entry.rule;
         self.byte(rule.kind as u8).label(entry.label).arguments.extend(entry.identity.to_le_bytes());
         for number in [rule.count, rule.period / TICK_NS, rule.max_cost, rule.shift / TICK_NS] {
             self.number(number as f64);
         }
-        self
+        self.byte(rule.has_capacity.into()).key(key).number(cost as f64)
     }
 
     pub(super) fn with_keys(&self, keys: &[Vec<u8>]) -> Self {

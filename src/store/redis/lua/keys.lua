@@ -27,10 +27,13 @@ if clock < 0 then
   clock, spare_ms = time[1] * 1e6 + time[2], GRACE / 1e3
 end
 
-local function read_rule()
-  local kind, id, count, period, most, shift
-  kind, id, count, period, most, shift, argument_at = unpack('<Bc14dddd', arguments, argument_at)
-  return { meter = meters[kind], id = id, count = count, period = period, most = most, shift = shift }
+-- A limit, with the number of its key and its cost in this call. Growing a table is slow, so it starts large.
+local function read_limit()
+  local kind, id, count, period, most, shift, has_capacity, key, cost
+  kind, id, count, period, most, shift, has_capacity, key, cost, argument_at =
+    unpack('<Bc14ddddBBd', arguments, argument_at)
+  return { meter = meters[kind], id = id, count = count, period = period, most = most, shift = shift,
+    has_capacity = has_capacity == 1, key = key, cost = cost, state = false }
 end
 
 -- A key is the list of its records. Each is idle from `idle`, and has the `time` of its last charge, or -1 if it is

@@ -1,8 +1,8 @@
--- Drains buckets up to now at their old rates. Arguments: for each bucket its old rule and its new one.
+-- Drains buckets up to now at their old rates. Arguments: for each bucket its old limit and its new one.
 local changes = {}
 while argument_at <= #arguments do
-  local old = read_rule()
-  changes[old.id] = { old = old, new = read_rule() }
+  local old = read_limit()
+  changes[old.id] = { old = old, new = read_limit() }
 end
 
 for _, name in ipairs(KEYS) do

@@ -1,12 +1,12 @@
--- Corrects charges. Arguments: for each correction a rule, its key's number, the amount, and the time of the charge
+-- Corrects charges. Arguments: for each correction a limit, whose cost is the amount, and the time of the charge
 -- to refund, or -1 to charge more. Gives the time of each.
 local keys, reply = {}, ''
 for index, name in ipairs(KEYS) do keys[index] = load(name) end
 
 while argument_at <= #arguments do
-  local rule, index, amount, at = read_rule()
-  index, amount, at, argument_at = unpack('<Bdd', arguments, argument_at)
-  local key = keys[index]
+  local rule, at = read_limit()
+  at, argument_at = unpack('<d', arguments, argument_at)
+  local key, amount = keys[rule.key], rule.cost
   local state, now = record_of(key, rule.id), math.max(clock, key.time)
   if at < 0 then
     at, key.time = math.max(now, state.time), now

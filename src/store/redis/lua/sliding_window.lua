@@ -8,6 +8,7 @@
 -- sums for any chunk what was given back in later ones. A sum reads only later nodes, so old chunks can just go.
 do
   local ENTRY, ENTRY_BYTES, WRAP = '<dd', 16, 2 ^ 53
+  local opened = {}
 
   -- Running totals wrap around; the differences that matter are smaller.
   local function minus(a, b)
@@ -15,7 +16,7 @@ do
   end
 
   local function open(state)
-    local log = state.opened
+    local log = opened[state]
     if log then return log end
     local first, refunded, tail = CHUNK_ENTRIES, 0, ''
     if state.log ~= '' then
@@ -25,9 +26,9 @@ do
       tail = pack(ENTRY, state.b, 0)
     end
     local newest = state.log ~= '' and state.c or 1
-    log = { state = state, total = state.a, first = first, live = first, refunded = refunded, tail = tail,
+    log = { state = state, total = state.a, first = first, first_at = -1, refunded = refunded, tail = tail,
       newest = newest, stop = newest * CHUNK_ENTRIES + #tail / ENTRY_BYTES }
-    state.opened = log
+    opened[state] = log
     return log
   end
 
@@ -38,7 +39,7 @@ do
     log.stop = log.newest * CHUNK_ENTRIES + #log.tail / ENTRY_BYTES
     if state.b == log.newest and #log.tail == ENTRY_BYTES then
       local time, before = unpack(ENTRY, log.tail)
-      state.a, state.b, state.c, state.log, state.opened = minus(log.total, before), time, 0, '', nil
+      state.a, state.b, state.c, state.log, opened[state] = minus(log.total, before), time, 0, '', nil
     else
       state.a, state.c, state.log = log.total, log.newest, pack('<dd', log.first, log.refunded) .. log.tail
     end
@@ -94,10 +95,10 @@ do
     return low
   end
 
-  -- The first entry that counts at `t`, which never goes back within a script.
+  -- The first entry that counts at `t`. Within a script, `t` never goes back, and a log is saved only with that time.
   local function first_live(rule, log, t)
-    if log.live_at ~= t then log.live, log.live_at = search(log, log.live, t - rule.period), t end
-    return log.live
+    if log.first_at ~= t then log.first, log.first_at = search(log, log.first, t - rule.period), t end
+    return log.first
   end
 
   local function shrinks_to(rule, state, t, room)
@@ -115,7 +116,7 @@ do
     if first > tail_start then
       log.tail, first = log.tail:sub((first - tail_start) * ENTRY_BYTES + 1), tail_start
     end
-    log.first, log.live = first, first
+    log.first = first
     if state.log ~= '' and state.b < floor(first / CHUNK_ENTRIES) then
       drop_chunks(state, floor(first / CHUNK_ENTRIES))
     end
@@ -159,7 +160,6 @@ do
         node = node - lowest_bit(node)
       end
     end
-    log.live, log.live_at = log.first, nil
     close(log)
     state.idle = shrinks_to(rule, state, state.time, 0)
   end

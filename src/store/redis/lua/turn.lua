@@ -1,13 +1,12 @@
 -- The step behind every verb that admits, as in src/algorithm/turn.rs.
--- Arguments: whether to charge, the timeout of a booking or -1, the backdate, and then for each limit its rule,
--- its key's number, its cost and whether it has a capacity.
+-- Arguments: whether to charge, the timeout of a booking or -1, the backdate, and then each limit.
+local LAST_TIME = 2 ^ 64 / 1e3
 local charges, timeout, backdate
 charges, timeout, backdate, argument_at = unpack('<Bdd', arguments, argument_at)
 
 local limits, is_free = {}, true
 while argument_at <= #arguments do
-  local limit = read_rule()
-  limit.key, limit.cost, limit.has_capacity, argument_at = unpack('<BdB', arguments, argument_at)
+  local limit = read_limit()
   limits[#limits + 1], is_free = limit, is_free and limit.cost == 0
 end
 
@@ -31,12 +30,12 @@ local function take_turn(keys)
       local room = meter.is_leaky and 0 or limit.most - cost
       if meter.used(limit, state, fits) > room then fits = meter.shrinks_to(limit, state, fits, room) end
     end
-    if paused > fits then fits = paused end
+    if paused > fits then fits = paused elseif fits > LAST_TIME then fits = NEVER end
     if fits > turn then turn = fits end
     local accepts = fits
     if timeout >= 0 and cost <= limit.most then
       accepts = timeout == NEVER and 0 or fits - timeout
-      if limit.has_capacity == 1 and cost > 0 then
+      if limit.has_capacity and cost > 0 then
         accepts = math.max(accepts, meter.shrinks_to(limit, state, now, limit.most - cost))
       end
     end
