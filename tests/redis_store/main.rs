@@ -1,0 +1,54 @@
+//! The Redis store, on real servers.
+#![cfg(feature = "redis")]
+
+#[path = "../support/redis_server.rs"]
+mod redis_server;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cluster;
+mod connecting;
+mod keys;
+mod logs;
+mod outages;
+mod promises;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use redis_server::RedisServer;
+use rlimit::{Builder, Limiter};
+
+/// A store's text, as a backend that gives each limiter a name of its own.
+struct Store(String);
+
+impl support::Backend for Store {
+    fn open(&self, builder: Builder) -> Limiter {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        builder.name(&format!("n{}", OPENED.fetch_add(1, Relaxed))).store(&self.0).build().unwrap()
+    }
+
+    fn tick(&self) -> u64 {
+        1000
+    }
+}
+
+fn builder(limits: &str, store: &str) -> Builder {
+    Limiter::builder(limits).name("test").store(store)
+}
+
+fn limiter(limits: &str, store: &str) -> Limiter {
+    builder(limits, store).build().unwrap()
+}
+
+/// The number that follows `prefix` in the server's statistics, or 0.
+fn statistic(server: &RedisServer, prefix: &str) -> u64 {
+    let info: String = server.run("INFO everything");
+    let found = info.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next());
+    found.map_or(0, |number| number.parse().unwrap())
+}
+
+/// How often the server has run a command, in scripts too.
+fn calls(server: &RedisServer, command: &str) -> u64 {
+    statistic(server, &format!("cmdstat_{command}:calls="))
+}
