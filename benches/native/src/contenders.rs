@@ -10,12 +10,12 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 /// Makes a call for each key, and counts those that were admitted.
 pub type Contender = Box<dyn Fn(&[String]) -> usize + Sync>;
 
-/// The start of `rlimit_options`.
+/// `rlimit_options`.
 #[repr(C)]
 struct Options {
     size: usize,
     name: *const c_char,
-    store: *const c_char,
+    rest: [u64; 4],
 }
 
 pub struct Library {
@@ -63,7 +63,7 @@ impl Library {
         let (text, c_name) =
             (CString::new(limits).unwrap(), name.clone().map(|name| CString::new(name).unwrap()));
         let c_name = c_name.as_ref().map_or(ptr::null(), |name| name.as_ptr());
-        let options = Options { size: size_of::<Options>(), name: c_name, store: ptr::null() };
+        let options = Options { size: size_of::<Options>(), name: c_name, rest: [0; 4] };
         // SAFETY: the strings and the options outlive the call.
         let handle = unsafe { (self.new)(text.as_ptr(), &options, ptr::null_mut(), 0) };
         assert!(!handle.is_null(), "cannot build {limits:?}");

@@ -7,9 +7,13 @@ use std::time::Instant;
 use crate::contenders::Contender;
 use crate::traffic::Load;
 
-pub const ROUNDS: usize = 7;
 /// A round makes at least this many calls, in whole passes over the keys.
-const CALLS: usize = 1 << 20;
+const CALLS: usize = 1 << 17;
+
+/// Short rounds are many, so that some pass without an interruption.
+pub fn rounds(keys: &[String]) -> usize {
+    if keys.len() < CALLS { 41 } else { 7 }
+}
 
 /// A contender's passes over the keys in one round, and how many of its calls were admitted.
 pub fn round(contender: &Contender, keys: &[String]) -> (usize, usize) {
@@ -26,7 +30,7 @@ pub fn race<const N: usize>(
 ) -> [f64; N] {
     contenders.iter().for_each(|contender| warm_up(contender, keys, load));
     let mut best = [f64::INFINITY; N];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds(keys) {
         for (contender, best) in contenders.iter().zip(&mut best) {
             let barrier = Barrier::new(threads);
             let run = |share| {

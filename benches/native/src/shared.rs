@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use crate::contenders::{Contender, Library};
-use crate::race::{ROUNDS, heading, race, round, warm_up};
+use crate::race::{heading, race, round, rounds, warm_up};
 use crate::traffic::{Load, address, uniform};
 
 pub fn table(library: &'static Library) {
@@ -43,7 +43,7 @@ fn two_processes(contender: &Contender, keys: &[String], load: Load) -> f64 {
         if child == 0 { (theirs, &keys[keys.len() / 2..]) } else { (ours, &keys[..keys.len() / 2]) };
     let mut meet = || socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0])).unwrap();
     let mut best = f64::INFINITY;
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds(keys) {
         meet();
         let start = Instant::now();
         let (calls, _) = round(contender, share);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rlimit::Limiter;
 
 use crate::contenders::Library;
-use crate::race::{ROUNDS, heading};
+use crate::race::heading;
 use crate::traffic::{ALGORITHMS, Load, address, uniform};
 
 const KEYS: usize = 5000;
@@ -51,7 +51,7 @@ pub fn table(_: &'static Library) {
         let times = VERBS.map(|(_, verb)| {
             let limiter = build(limits, store);
             limiter.allow_many(&keys, 1).unwrap();
-            let time = best(3 * ROUNDS, || verb(&limiter, &keys)) / keys.len() as f64;
+            let time = best(21, || verb(&limiter, &keys)) / keys.len() as f64;
             rlimit::remove(&name, None).unwrap();
             format!("{time:.0}")
         });
