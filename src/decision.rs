@@ -24,7 +24,7 @@ pub(crate) struct Figures {
 
 impl Figures {
     /// The figures of the limit that binds: the longest wait, or else the least remaining.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(allowed: bool, delay: u64, readings: &[Reading]) -> Self {
         let looseness = |reading: &Reading| (NEVER - reading.retry_after, reading.remaining);
         let binding = readings.iter().enumerate().min_by_key(|(_, reading)| looseness(reading));
@@ -55,7 +55,8 @@ impl Figures {
 pub struct Decision {
     pub(crate) figures: Figures,
     pub(crate) ticket: Ticket,
-    pub(crate) plan: Arc<Plan>,
+    /// Cheaper than a counted reference, which threads would contend for.
+    pub(crate) plan: arc_swap::Guard<Arc<Plan>>,
 }
 
 impl Decision {

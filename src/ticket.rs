@@ -44,7 +44,7 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         limiter: u64,
         issuer: Issuer,

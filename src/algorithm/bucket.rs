@@ -85,7 +85,9 @@ impl<const LEAKY: bool> Meter for Bucket<LEAKY> {
             Backdate::Late(late) => late.saturating_add(MAX_BACKDATE_NS),
         };
         let sunk = level_at(rule, state, t);
-        let before = if sunk > -drained_in(rule, emptied_within) {
+        let before = if backdate == Backdate::No {
+            sunk.max(0)
+        } else if sunk > -drained_in(rule, emptied_within) {
             sunk.max(-drained_in(rule, emptied_within.min(MAX_BACKDATE_NS)))
         } else {
             0

@@ -68,6 +68,25 @@ pub(crate) trait Meter {
     /// Charges any cost at `t`, whether it fits or not. A cost of 0 just moves the key's time.
     fn charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64, backdate: Backdate) -> State;
 
+    /// Whether `fits` takes a few instructions and no loop.
+    #[inline(always)]
+    fn is_simple(_state: &State) -> bool {
+        true
+    }
+
+    /// `charge`, if that takes a few instructions and allocates nothing.
+    #[inline(always)]
+    fn charge_simply(
+        rule: &Rule,
+        state: &State,
+        heap: &impl Heap,
+        t: u64,
+        cost: u64,
+        backdate: Backdate,
+    ) -> Option<State> {
+        Some(Self::charge(rule, state, heap, t, cost, backdate))
+    }
+
     /// Gives back part of the charge made at `at`. `booked` says that the state's time is still to come.
     fn refund(rule: &Rule, state: &State, heap: &impl Heap, at: u64, amount: u64, booked: bool) -> State;
 

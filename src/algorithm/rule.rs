@@ -23,7 +23,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     #[inline(always)]
-    pub(crate) fn from_number(number: u64) -> Option<Self> {
+    pub(crate) const fn from_number(number: u64) -> Option<Self> {
         Some(match number {
             0 => Self::SlidingWindow,
             1 => Self::FixedWindow,
@@ -42,6 +42,7 @@ impl Kind {
     }
 
     /// Whether usage drains at a rate that depends on the count.
+    #[inline(always)]
     pub(crate) fn is_bucket(self) -> bool {
         matches!(self, Self::TokenBucket | Self::IntervalBucket | Self::LeakyBucket)
     }

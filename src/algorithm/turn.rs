@@ -59,11 +59,7 @@ impl Turn {
     }
 
     pub(crate) fn backdate(&self, mode: Mode) -> Backdate {
-        match mode {
-            _ if self.at > Some(self.now) => Backdate::Rounding,
-            Mode::Release(backdate) => backdate,
-            _ => Backdate::No,
-        }
+        if self.at > Some(self.now) { Backdate::Rounding } else { mode.backdate() }
     }
 }
 

@@ -40,13 +40,19 @@ fn read_counter() -> u64 {
 /// Nanoseconds since boot, suspend included.
 #[inline(always)]
 pub(crate) fn uptime_ns() -> u64 {
+    uptime_if_at_hand().unwrap_or_else(ask_kernel)
+}
+
+/// The uptime, unless the kernel must be asked.
+#[inline(always)]
+pub(super) fn uptime_if_at_hand() -> Option<u64> {
     let ticks = ANCHOR.ticks.load(Acquire);
     let elapsed = read_counter().wrapping_sub(ticks);
     let bridged = elapsed.wrapping_mul(ANCHOR.scale.load(Relaxed)) >> 32;
     let uptime = ANCHOR.uptime.load(Relaxed).wrapping_add(bridged);
     let in_reach = elapsed < ANCHOR.reach.load(Relaxed);
     fence(Acquire);
-    if in_reach && ANCHOR.ticks.load(Relaxed) == ticks { uptime } else { ask_kernel() }
+    if in_reach && ANCHOR.ticks.load(Relaxed) == ticks { Some(uptime) } else { None }
 }
 
 #[cold]

@@ -13,7 +13,14 @@ use std::time::{Duration, SystemTime};
 pub(crate) use crate::sys::uptime_ns;
 use crate::{Error, ErrorKind, Result};
 #[cfg(target_arch = "x86_64")]
+use counter::uptime_if_at_hand;
+#[cfg(target_arch = "x86_64")]
 pub(crate) use counter::uptime_ns;
+
+#[cfg(not(target_arch = "x86_64"))]
+fn uptime_if_at_hand() -> Option<u64> {
+    Some(uptime_ns())
+}
 
 /// A time that never comes, or a wait that never ends.
 pub(crate) const NEVER: u64 = u64::MAX;
@@ -38,6 +45,15 @@ impl Clock {
     pub(crate) fn boot_time() -> u64 {
         let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos).min(ManualClock::MAX_NS);
         wall.wrapping_sub(crate::sys::uptime_ns())
+    }
+
+    /// The time, unless the kernel must be asked.
+    #[inline(always)]
+    pub(crate) fn now_if_at_hand(&self) -> Option<u64> {
+        match self {
+            Self::Real { boot_time } => Some(uptime_if_at_hand()?.wrapping_add(*boot_time)),
+            Self::Manual(clock) => Some(clock.now_ns()),
+        }
     }
 
     #[inline(always)]

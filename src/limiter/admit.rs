@@ -1,15 +1,14 @@
 //! The verbs that admit or refuse.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::mem::ManuallyDrop;
 use std::time::Duration;
-
-use arc_swap::Guard;
 
 use super::{Limiter, OnError};
 use crate::clock::{NEVER, nanos};
 use crate::decision::Figures;
 use crate::plan::{PerLimit, Plan};
-use crate::store::{Context, Mode, Part, Reading, Store, Verdict};
+use crate::store::{Context, Mode, Part, Quick, Reading, Store, Verdict};
 use crate::ticket::{Issuer, Ticket};
 use crate::{Cost, Decision, Error, ErrorKind, Key, Result};
 
@@ -27,16 +26,36 @@ impl Limiter {
     /// Charges the cost if it fits now. This is the fastest verb.
     #[inline(always)]
     pub fn allow<'a>(&self, key: impl Into<Key<'a>>, cost: impl Into<Cost<'a>>) -> Result<bool> {
-        let (key, cost) = (key.into(), cost.into());
-        if let (Key::One(key), Cost::One(cost)) = (&key, &cost) {
-            return self.core.lane.allow(key, *cost).map_or_else(|| self.allow_one(key, *cost), Ok);
+        // A borrowed key and one cost own nothing, and so should take no code to drop.
+        let call = ManuallyDrop::new((key.into(), cost.into()));
+        match *call {
+            (Key::One(Cow::Borrowed(key)), Cost::One(cost)) => self.allow_one(key, cost),
+            _ => self.allow_any(ManuallyDrop::into_inner(call)),
         }
-        Ok(self.outcome(&self.core.plan.load(), &key, &cost, Mode::Hit)?.verdict.allowed)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn allow_one(&self, key: &[u8], cost: u64) -> Result<bool> {
-        Ok(self.outcome(&self.core.plan.load(), &key.into(), &cost.into(), Mode::Hit)?.verdict.allowed)
+        #[inline(never)]
+        fn the_long_way(limiter: &Limiter, key: &[u8], cost: u64) -> Result<bool> {
+            limiter.allow_without_lane(&key.into(), &cost.into())
+        }
+        match self.core.lane.allow(key, cost) {
+            Some(allowed) => Ok(allowed),
+            None => the_long_way(self, key, cost),
+        }
+    }
+
+    fn allow_any(&self, (key, cost): (Key<'_>, Cost<'_>)) -> Result<bool> {
+        match (&key, &cost) {
+            (Key::One(key), Cost::One(cost)) => self.allow_one(key, *cost),
+            _ => self.allow_without_lane(&key, &cost),
+        }
+    }
+
+    #[inline]
+    fn allow_without_lane(&self, key: &Key<'_>, cost: &Cost<'_>) -> Result<bool> {
+        Ok(self.outcome(&self.core.plan.load(), key, cost, Mode::Hit)?.verdict.allowed)
     }
 
     /// Charges the cost if it fits now, and gives the figures.
@@ -104,13 +123,21 @@ impl Limiter {
         if keys.is_empty() || self.core.address.is_remote() {
             return self.allow_batch(keys, &cost, allowed);
         }
-        loop {
-            if let (Cost::One(cost), Some(rest)) = (&cost, keys.get(allowed.len()..)) {
-                self.core.lane.allow_many(rest, *cost, allowed);
+        // Keys go in ever larger batches, so that little is looked up in vain while calls take the long way.
+        let mut batch = [&[][..]; 64];
+        let mut size = batch.len();
+        while let Some(rest @ [_, ..]) = keys.get(allowed.len()..) {
+            let (batch, done) = (&mut batch[..size.min(rest.len())], allowed.len());
+            batch.iter_mut().zip(rest).for_each(|(slot, key)| *slot = key.as_ref());
+            if let Cost::One(cost) = cost {
+                self.core.lane.allow_many(batch, cost, allowed);
             }
-            let Some(key) = keys.get(allowed.len()) else { return Ok(()) };
-            allowed.push(self.allow(key.as_ref(), &cost)?);
+            size = (2 * (allowed.len() - done)).clamp(1, 64);
+            if let Some(key) = batch.get(allowed.len() - done) {
+                allowed.push(self.allow_without_lane(&(*key).into(), &cost)?);
+            }
         }
+        Ok(())
     }
 
     fn allow_batch(&self, keys: &[impl AsRef<[u8]>], cost: &Cost<'_>, allowed: &mut Vec<bool>) -> Result<()> {
@@ -135,31 +162,42 @@ impl Limiter {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decide(&self, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> Result<Decision> {
         let plan = self.core.plan.load();
         let (figures, ticket) = self.answer(&plan, key, cost, mode)?;
-        Ok(Decision { figures, ticket, plan: Guard::into_inner(plan) })
+        Ok(Decision { figures, ticket, plan })
     }
 
-    /// A decision without its hold on the plan, which threads would contend for.
-    #[inline]
+    /// A decision without its hold on the plan.
+    #[inline(always)]
     pub(crate) fn answer(
         &self,
-        plan: &Arc<Plan>,
+        plan: &Plan,
         key: &Key<'_>,
         cost: &Cost<'_>,
         mode: Mode,
     ) -> Result<(Figures, Ticket)> {
+        let mut quick = Quick::default();
         if let (Key::One(key), &Cost::One(cost)) = (key, cost)
-            && let Some(quick) = self.core.lane.decide(plan, key, cost, mode)
+            && let Some(allowed) = self.core.lane.decide(plan, key, cost, &mode, &mut quick)
         {
-            let parts = [Part { key: quick.key, cost }];
-            let charged = quick.allowed && mode != Mode::Peek;
-            let ticket =
-                charged.then(|| Ticket::new(self.core.serial, Issuer::Store, false, plan, &parts, quick.at));
-            return Ok((Figures::of(quick.allowed, 0, &[quick.reading]), ticket.unwrap_or_default()));
+            let issuer = if allowed && mode != Mode::Peek { Issuer::Store } else { Issuer::Nobody };
+            let parts = [Part { key: quick.hash.into(), cost }];
+            let ticket = Ticket::new(self.core.serial, issuer, false, plan, &parts, quick.at);
+            return Ok((Figures::of(allowed, 0, &[quick.reading]), ticket));
         }
+        self.answer_without_lane(plan, key, cost, mode)
+    }
+
+    #[inline(never)]
+    fn answer_without_lane(
+        &self,
+        plan: &Plan,
+        key: &Key<'_>,
+        cost: &Cost<'_>,
+        mode: Mode,
+    ) -> Result<(Figures, Ticket)> {
         Ok(self.conclude(plan, cost, mode, &self.outcome(plan, key, cost, mode)?))
     }
 

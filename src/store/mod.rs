@@ -9,9 +9,10 @@ mod table;
 
 pub(crate) use address::Address;
 pub(crate) use private::PrivateStore;
-pub(crate) use table::{Lane, Route};
+pub(crate) use table::{Lane, Quick, Route};
 use table::{TableStore, impl_store};
 
+use crate::algorithm::Backdate;
 use crate::plan::{PerLimit, Plan};
 use crate::{Error, ErrorKind, ManualClock, Result};
 
@@ -42,7 +43,15 @@ pub(crate) enum Mode {
         timeout: u64,
     },
     /// A hit for a waiter, which a bucket may date back.
-    Release(crate::algorithm::Backdate),
+    Release(Backdate),
+}
+
+impl Mode {
+    /// How far a charge made now may be dated back.
+    #[inline(always)]
+    pub(crate) fn backdate(self) -> Backdate {
+        if let Self::Release(backdate) = self { backdate } else { Backdate::No }
+    }
 }
 
 /// How one limit stands after a call. Times are in nanoseconds from now, and may be `NEVER`.

@@ -178,7 +178,7 @@ impl Waiter {
             let outcome = limiter.outcome(&plan, &request.key, &request.cost, mode)?;
             let (figures, ticket) = limiter.conclude(&plan, &request.cost, mode, &outcome);
             Ok((
-                Unclaimed(Some(Decision { figures, ticket, plan }), request.clone()),
+                Unclaimed(Some(Decision { figures, ticket, plan: plan.into() }), request.clone()),
                 outcome.verdict.readings,
             ))
         };

@@ -33,13 +33,14 @@ pub fn race<const N: usize>(
     for _ in 0..rounds(keys) {
         for (contender, best) in contenders.iter().zip(&mut best) {
             let barrier = Barrier::new(threads);
-            let run = |share| {
+            let run = |core, share| {
+ pin_to(core);
                 barrier.wait();
                 (Instant::now(), round(contender, share), Instant::now())
             };
             let runs: Vec<_> = thread::scope(|scope| {
                 let handles: Vec<_> =
-                    keys.chunks(keys.len() / threads).map(|share| scope.spawn(move || run(share))).collect();
+                    keys.chunks(keys.len() / threads).enumerate().map(|(core, share)| scope.spawn(move || run(core, share))).collect();
                 handles.into_iter().map(|handle| handle.join().unwrap()).collect()
             });
             let time =
@@ -51,6 +52,16 @@ pub fn race<const N: usize>(
         }
     }
     best
+}
+
+/// Keeps this thread on one core, since the scheduler would let two short-lived ones share a core.
+pub fn pin_to(core: usize) {
+    // SAFETY: all zeros is an empty set, and the set outlives the call.
+    unsafe {
+        let mut cores = std::mem::zeroed();
+        libc::CPU_SET(core, &mut cores);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0, "core {core} is not available");
+    }
 }
 
 pub fn warm_up(contender: &Contender, keys: &[String], load: Option<Load>) {

@@ -2,10 +2,11 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::thread;
 use std::time::Instant;
 
 use crate::contenders::{Contender, Library};
-use crate::race::{heading, race, round, rounds, warm_up};
+use crate::race::{heading, pin_to, race, round, rounds, warm_up};
 use crate::traffic::{Load, address, uniform};
 
 pub fn table(library: &'static Library) {
@@ -22,7 +23,8 @@ pub fn table(library: &'static Library) {
                 (|| library.private(&limits).one_by_one(), || library.shared(&limits).one_by_one());
             let [alone, shared_alone] = race([private(), shared()], &keys, 1, Some(load));
             let [threads] = race([private()], &keys, 2, Some(load));
-            let processes = two_processes(&shared(), &keys, load);
+            let contender = shared();
+ let processes = thread::scope(|scope| scope.spawn(|| two_processes(&contender, &keys, load)).join().unwrap());
             println!(
                 "| {algorithm} | {count} | {} | {alone:.1} ns | {shared_alone:.1} ns, {:.2}× | {threads:.1} ns | {processes:.1} ns, {:.2}× |",
                 load.name(),
@@ -37,10 +39,11 @@ pub fn table(library: &'static Library) {
 fn two_processes(contender: &Contender, keys: &[String], load: Load) -> f64 {
     warm_up(contender, keys, Some(load));
     let (ours, theirs) = UnixStream::pair().unwrap();
-    // SAFETY: no other thread is running.
+    // SAFETY: the only other thread is waiting for this one.
     let child = unsafe { libc::fork() };
     let (mut socket, share) =
         if child == 0 { (theirs, &keys[keys.len() / 2..]) } else { (ours, &keys[..keys.len() / 2]) };
+    pin_to((child == 0).into());
     let mut meet = || socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0])).unwrap();
     let mut best = f64::INFINITY;
     for _ in 0..rounds(keys) {

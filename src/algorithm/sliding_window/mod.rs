@@ -58,47 +58,45 @@ fn capacity(rule: &Rule, entries: usize, weighted: bool, growth: Growth) -> usiz
     if !weighted && entries as u64 <= rule.count { grown.min(rule.count as usize) } else { grown }
 }
 
-/// What a charge does to a log.
-enum Append {
-    /// The whole log fits in the state, with this cost.
-    Inline(u64),
-    Nothing(Ring),
-    Push(Ring),
-    AddToNewest(Ring),
-    Rebuild {
-        capacity: usize,
-        weighted: bool,
-    },
-}
-
+/// The ring with a free position at `t`, if it has one or its oldest entry has expired.
 #[inline(always)]
-fn plan_append(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> Append {
-    let rebuild = |kept: usize, weighted| Append::Rebuild {
-        capacity: capacity(rule, kept + 1, weighted, Growth::Double),
-        weighted,
-    };
-    let Some(mut ring) = Ring::of(state) else {
-        let old = inline_cost(rule, state, t);
-        let is_one_entry = old == 0 || state.time == t;
-        return if is_one_entry { Append::Inline(old + cost) } else { rebuild(1, old != 1 || cost != 1) };
-    };
-    if cost == 0 {
-        return Append::Nothing(ring);
-    }
-    if ring.weighted {
-        if ring.len > 0 && ring.time(heap, ring.len - 1) == t {
-            return Append::AddToNewest(ring);
-        }
-    } else if cost != 1 {
-        return rebuild(live(rule, ring, heap, t).len, true);
-    }
+fn with_room(rule: &Rule, mut ring: Ring, heap: &impl Heap, t: u64) -> Option<Ring> {
     if ring.len == ring.capacity {
         if ring.time(heap, 0) >= counts_since(rule, t) {
-            return rebuild(entries(rule, state, heap, t).len, ring.weighted);
+            return None;
         }
         ring.drop_oldest(1);
     }
-    Append::Push(ring)
+    Some(ring)
+}
+
+/// The cost of a log that has no ring, after a charge, if it is still a single entry.
+#[inline(always)]
+fn single_entry(rule: &Rule, state: &State, t: u64, cost: u64) -> Option<u64> {
+    let old = inline_cost(rule, state, t);
+    if old == 0 || state.time == t { Some(old + cost) } else { None }
+}
+
+/// What a charge does to a log.
+enum Append {
+    Inline(u64),
+    To(Ring),
+    Rebuild { capacity: usize, weighted: bool },
+}
+
+#[inline]
+fn plan_append(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> Append {
+    let rebuild = |weighted| {
+        let capacity = capacity(rule, entries(rule, state, heap, t).len + 1, weighted, Growth::Double);
+        Append::Rebuild { capacity, weighted }
+    };
+    match Ring::of(state) {
+        None => single_entry(rule, state, t, cost)
+            .map_or_else(|| rebuild(state.data[1] != 1 || cost != 1), Append::Inline),
+        Some(ring) if cost == 0 || ring.ends_at(heap, t) => Append::To(ring),
+        Some(ring) if !ring.weighted && cost != 1 => rebuild(true),
+        Some(ring) => with_room(rule, ring, heap, t).map_or_else(|| rebuild(ring.weighted), Append::To),
+    }
 }
 
 /// The part of a log that counts at some time.
@@ -198,26 +196,38 @@ impl Meter for SlidingWindow {
     }
 
     #[inline(always)]
-    fn charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64, _: Backdate) -> State {
-        let mut ring = match plan_append(rule, state, heap, t, cost) {
-            Append::Inline(cost) => return inline(t, cost),
-            Append::AddToNewest(ring) => {
-                ring.add_cost(heap, ring.len - 1, cost);
-                return ring.state(t);
+    fn is_simple(state: &State) -> bool {
+        Ring::of(state).is_none_or(|ring| !ring.weighted)
+    }
+
+    #[inline(always)]
+    fn charge_simply(
+        rule: &Rule,
+        state: &State,
+        heap: &impl Heap,
+        t: u64,
+        cost: u64,
+        _: Backdate,
+    ) -> Option<State> {
+        match Ring::of(state) {
+            None => Some(inline(t, single_entry(rule, state, t, cost)?)),
+            Some(ring) if !ring.weighted && cost == 1 => {
+                Some(with_room(rule, ring, heap, t)?.push(heap, t).state(t))
             }
-            Append::Nothing(ring) => return ring.state(t),
-            Append::Push(ring) => ring,
+            Some(_) => None,
+        }
+    }
+
+    #[inline]
+    fn charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64, _: Backdate) -> State {
+        let ring = match plan_append(rule, state, heap, t, cost) {
+            Append::Inline(cost) => return inline(t, cost),
+            Append::To(ring) => ring,
             Append::Rebuild { capacity, weighted } => {
-                let ring = entries(rule, state, heap, t).copy(heap, heap, capacity, weighted);
-                if weighted && ring.len > 0 && ring.time(heap, ring.len - 1) == t {
-                    ring.add_cost(heap, ring.len - 1, cost);
-                    return ring.state(t);
-                }
-                ring
+                entries(rule, state, heap, t).copy(heap, heap, capacity, weighted)
             }
         };
-        ring.push(heap, t, cost);
-        ring.state(t)
+        if cost == 0 { ring } else { ring.append(heap, t, cost) }.state(t)
     }
 
     fn refund(rule: &Rule, state: &State, heap: &impl Heap, at: u64, amount: u64, _: bool) -> State {
@@ -262,7 +272,7 @@ impl Meter for SlidingWindow {
         Ring::of(state).map_or(state.data[1] < 2 * MAX_DEBT, |ring| ring.is_within(heap))
     }
 
-    #[inline(always)]
+    #[inline]
     fn words_to_charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> usize {
         match plan_append(rule, state, heap, t, cost) {
             Append::Rebuild { capacity, weighted } => Ring::words(capacity, weighted),

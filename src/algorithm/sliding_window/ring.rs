@@ -22,7 +22,10 @@ impl Ring {
     #[inline(always)]
     pub(super) fn of(state: &State) -> Option<Self> {
         let [place, extent] = state.data;
-        (place != 0).then_some(Self {
+        if place == 0 {
+            return None;
+        }
+        Some(Self {
             start: place as u32 as usize,
             capacity: ((place & !WEIGHTED) >> 32) as usize,
             head: extent as u32 as usize,
@@ -68,7 +71,7 @@ impl Ring {
         (1..=capacity).for_each(|node| heap.init(ring.node(node), 0));
         let add = |node, cost: u64| heap.init(node, heap.get(node).wrapping_add(cost));
         for (time, cost) in entries.filter(|&(_, cost)| cost > 0) {
-            if ring.len == 0 || ring.time(heap, ring.len - 1) != time {
+            if !ring.ends_at(heap, time) {
                 heap.init(start + ring.len, time);
                 ring.len += 1;
             }
@@ -158,14 +161,30 @@ impl Ring {
         self.len -= count;
     }
 
-    /// Appends an entry to a ring that is not full.
+    /// Whether a charge at `time` joins the newest entry, as it does in a weighted ring.
+    #[inline]
+    pub(super) fn ends_at(&self, heap: &impl Heap, time: u64) -> bool {
+        self.weighted && self.len > 0 && self.time(heap, self.len - 1) == time
+    }
+
+    /// Appends a time to a ring that is not full.
     #[inline(always)]
-    pub(super) fn push(&mut self, heap: &impl Heap, time: u64, cost: u64) {
+    pub(super) fn push(self, heap: &impl Heap, time: u64) -> Self {
         heap.set(self.start + self.position(self.len), time);
+        Self { len: self.len + 1, ..self }
+    }
+
+    /// Adds a charge to a ring that can take it.
+    #[inline]
+    pub(super) fn append(self, heap: &impl Heap, time: u64, cost: u64) -> Self {
+        if self.ends_at(heap, time) {
+            self.add_cost(heap, self.len - 1, cost);
+            return self;
+        }
         if self.weighted {
             self.add_cost(heap, self.len, cost.wrapping_sub(self.cost(heap, self.len)));
         }
-        self.len += 1;
+        self.push(heap, time)
     }
 }
 

@@ -137,10 +137,17 @@ impl Mapping {
     }
 
     /// Words of the file, if they are mapped and within it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn range(&self, start: u64, words: usize) -> Option<&[AtomicU64]> {
-        let end = (start as usize).checked_add(words)?;
-        if end > self.usable_words.load(Relaxed) && end > self.measure() {
+        self.known_range(start, words).or_else(|| {
+            self.measure();
+            self.known_range(start, words)
+        })
+    }
+
+    #[inline(always)]
+    fn known_range(&self, start: u64, words: usize) -> Option<&[AtomicU64]> {
+        if (start as usize).checked_add(words)? > self.usable_words.load(Relaxed) {
             return None;
         }
         // SAFETY: the range is mapped and within the file, which never shrinks. It is unmapped only once no
@@ -152,10 +159,10 @@ impl Mapping {
 
     /// Asks the kernel how far the file has grown, since the header could be lying.
     #[cold]
-    fn measure(&self) -> usize {
+    fn measure(&self) {
         let bytes = self.with_file(File::metadata).map_or(0, |metadata| metadata.len());
         let words = self.mapped_bytes.min(bytes as usize) / 8;
-        self.usable_words.fetch_max(words, Relaxed).max(words)
+        self.usable_words.fetch_max(words, Relaxed);
     }
 
     /// Uses the open file. The caller holds one of the table's locks or `descriptor_in_use`.
@@ -242,6 +249,11 @@ impl Memory for Mapping {
     #[inline(always)]
     unsafe fn words<'a>(&'a self, shard: &'a Shard) -> Option<&'a [AtomicU64]> {
         self.range(shard.start.load(Relaxed), shard.shape.words())
+    }
+
+    #[inline(always)]
+    unsafe fn known_words<'a>(&'a self, shard: &'a Shard) -> Option<&'a [AtomicU64]> {
+        self.known_range(shard.start.load(Relaxed), shard.shape.words())
     }
 
     fn budget(&self) -> Budget {

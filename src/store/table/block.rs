@@ -45,7 +45,7 @@ fn control(hash: u64) -> u8 {
 /// The slot at which the probe for a hash starts.
 #[inline(always)]
 fn home(hash: u64, capacity: usize) -> usize {
-    (((hash >> 32) * (capacity as u64).wrapping_sub(GROUP as u64 - 1).min(u32::MAX.into())) >> 32) as usize
+    (((hash >> 32) * u64::from((capacity as u32).wrapping_sub(GROUP as u32 - 1))) >> 32) as usize
 }
 
 /// The words that the slots and their control bytes take.
@@ -85,6 +85,13 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
     pub(super) fn new(words: &'a [AtomicU64], shape: &'a Shape) -> Option<Self> {
         let capacity = shape.capacity.load(Relaxed) as usize;
         (capacity >= GROUP && table_words(capacity) <= words.len()).then_some(Self { words, capacity, shape })
+    }
+
+    /// # Safety
+    /// `new` would give a view.
+    #[inline(always)]
+    pub(super) unsafe fn new_unchecked(words: &'a [AtomicU64], shape: &'a Shape) -> Self {
+        Self { words, capacity: shape.capacity.load(Relaxed) as usize, shape }
     }
 
     /// Lays out zeroed words as a block with no keys.
@@ -130,6 +137,14 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
             position = if position == last { 0 } else { last.min(position + GROUP) };
         }
         Probe::Full
+    }
+
+    /// The slot of a record, if it is the first that a probe would see.
+    #[inline(always)]
+    pub(super) fn first_match(&self, id: u64) -> Option<usize> {
+        let position = home(id, self.capacity);
+        let slot = position + self.group(position).matching(control(id)).next()?;
+        if self.id(slot) == id { Some(slot) } else { None }
     }
 
     /// Shows `visit` each record of a key. It may see one twice.
@@ -219,22 +234,22 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
 
     /// Writes adjacent words, the first of which is at `index`.
     #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "iterators are not always inlined here")]
     fn store<const N: usize>(&self, index: usize, words: &[AtomicU64], values: [u64; N]) {
         if JOURNAL {
             let len = self.shape.journal_len.load(Relaxed) as usize;
-            let end = self.words.len().saturating_sub(2 * len);
-            let entries = self.words.get(end.wrapping_sub(2 * N)..end).unwrap_or_default();
-            for (offset, (entry, word)) in entries.chunks_exact(2).zip(words).enumerate() {
-                entry[0].store((index + offset) as u64, Relaxed);
-                entry[1].store(word.load(Relaxed), Relaxed);
+            let start = self.words.len().wrapping_sub(2 * (len + N));
+            let Some(entries) = self.words.get(start..start.wrapping_add(2 * N)) else { return };
+            for offset in 0..N {
+                entries[2 * offset].store((index + offset) as u64, Relaxed);
+                entries[2 * offset + 1].store(words[offset].load(Relaxed), Relaxed);
             }
             self.shape.journal_len.store((len + N) as u32, Release);
         }
-        // Release keeps each write after its journal entry, for the compiler as for the CPU.
-        words
-            .iter()
-            .zip(values)
-            .for_each(|(word, value)| word.store(value, if JOURNAL { Release } else { Relaxed }));
+        for offset in 0..N {
+            // Release keeps each write after its journal entry, for the compiler as for the CPU.
+            words[offset].store(values[offset], if JOURNAL { Release } else { Relaxed });
+        }
     }
 }
 

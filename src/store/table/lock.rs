@@ -57,9 +57,9 @@ impl Lock {
         Some(self.0.load(SeqCst)).filter(|&holder| holder != 0)
     }
 
-    /// Sequentially consistent, so that whoever closes a table either sees the holder or is seen by it.
+    /// Takes the lock if it is free. This is sequentially consistent, so that whoever closes a table either sees the holder or is seen by it.
     #[inline(always)]
-    fn take(&self, holder: u32) -> bool {
+    pub(crate) fn take(&self, holder: u32) -> bool {
         self.0.compare_exchange(0, holder, SeqCst, Relaxed).is_ok()
     }
 

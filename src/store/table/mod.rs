@@ -13,13 +13,14 @@ mod store;
 mod sync;
 mod upkeep;
 mod verbs;
+mod visit;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
 pub(crate) use block::roll_back;
-pub(crate) use lane::{Lane, Route, TableRef};
+pub(crate) use lane::{Lane, Quick, Route, TableRef};
 pub(crate) use lock::Lock;
 pub(crate) use rebuild::{format_first_block, smallest_block};
 pub(crate) use registry::Registry;
@@ -29,6 +30,7 @@ pub(crate) use sync::rest;
 
 use crate::clock::Clock;
 use crate::{Error, ErrorKind, Result};
+use block::Block;
 
 pub(crate) const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 pub(crate) const MIN_MAX_BYTES: u64 = 16 << 10;
@@ -36,6 +38,8 @@ pub(crate) const MIN_MAX_BYTES: u64 = 16 << 10;
 pub(crate) const MAX_SHARDS: usize = 256;
 /// Eviction looks within one shard, so each must be large enough to stand for the whole.
 const BYTES_PER_SHARD: u64 = 32 << 10;
+/// The longest key whose hash takes no loop.
+const SHORT_KEY: usize = 16;
 /// A ring's capacity has 31 bits.
 const MAX_BLOCK_WORDS: usize = 1 << 31;
 
@@ -66,6 +70,16 @@ pub(crate) trait Memory: Send + Sync {
     /// # Safety
     /// The caller holds the shard's lock, and drops the words before it lets go or replaces the block.
     unsafe fn words<'a>(&'a self, shard: &'a Shard) -> Option<&'a [AtomicU64]>;
+
+    /// [`words`](Self::words) that gives `None` where that would have to ask the kernel.
+    ///
+    /// # Safety
+    /// As for `words`.
+    #[inline(always)]
+    unsafe fn known_words<'a>(&'a self, shard: &'a Shard) -> Option<&'a [AtomicU64]> {
+        // SAFETY: as the caller promised.
+        unsafe { self.words(shard) }
+    }
 
     fn budget(&self) -> Budget;
 
@@ -123,6 +137,7 @@ pub(crate) fn shard_count(max_bytes: u64) -> usize {
 /// `SHARED` says that other processes use the memory: they may die in a call, or damage it.
 pub(crate) struct Table<M, const SHARED: bool> {
     pub memory: M,
+    shard_mask: usize,
     secrets: RapidSecrets,
     pub clock: Clock,
     /// When this process next has periodic work to do.
@@ -138,28 +153,54 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     pub(crate) fn new(memory: M, secret: [u64; 8], clock: Clock) -> Self {
         let [seed, secrets @ ..] = secret;
         let (upkeep_at, sweep_cursor, closed) = Default::default();
-        Self { memory, secrets: RapidSecrets { seed, secrets }, clock, upkeep_at, sweep_cursor, closed }
+        let shard_mask = memory.shards().len() - 1;
+        Self {
+            memory,
+            shard_mask,
+            secrets: RapidSecrets { seed, secrets },
+            clock,
+            upkeep_at,
+            sweep_cursor,
+            closed,
+        }
     }
 
     #[inline(always)]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
-        if key.len() <= 16 {
-            rapidhash_v3_nano_inline::<true, false>(key, &self.secrets)
-        } else {
-            self.hash_long(key)
-        }
+        if key.len() <= SHORT_KEY { self.hash_inline(key) } else { self.hash_long(key) }
     }
 
     #[inline(never)]
     fn hash_long(&self, key: &[u8]) -> u64 {
-        rapidhash_v3_nano_inline::<true, false>(key, &self.secrets)
+        self.hash_inline(key)
+    }
+
+    #[inline(always)]
+    fn hash_inline(&self, key: &[u8]) -> u64 {
+        rapidhash_v3_inline::<true, true, false>(key, &self.secrets)
+    }
+
+    /// A shard's block, if it has one that can be used without asking the kernel anything.
+    ///
+    /// # Safety
+    /// As for [`Memory::words`].
+    #[inline(always)]
+    unsafe fn known_block<'a>(&'a self, shard: &'a Shard) -> Option<Block<'a, SHARED>> {
+        // SAFETY: the caller holds the lock. Only a rebuild shapes a private block, so its shape fits.
+        unsafe {
+            let words = self.memory.known_words(shard)?;
+            if SHARED {
+                Block::new(words, &shard.shape)
+            } else {
+                Some(Block::new_unchecked(words, &shard.shape))
+            }
+        }
     }
 
     #[inline(always)]
     fn shard(&self, hash: u64) -> &Shard {
-        let shards = self.memory.shards();
-        // SAFETY: the length is a power of two, so the mask gives an index below it.
-        unsafe { shards.get_unchecked(hash as usize & (shards.len() - 1)) }
+        // SAFETY: the number of shards is a power of two, so the mask gives an index below it.
+        unsafe { self.memory.shards().get_unchecked(hash as usize & self.shard_mask) }
     }
 }
 

@@ -38,6 +38,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    #[inline(always)]
     pub(crate) fn words(&self) -> usize {
         self.words.load(Relaxed) as usize
     }
