@@ -1,0 +1,135 @@
+// rlimit.hpp passes each argument on whole, and throws for errors only.
+
+#include <array>
+#include <cmath>
+#include <thread>
+
+#include <rlimit.hpp>
+
+#include "../c/check.h"
+
+using namespace std::chrono_literals;
+using librlimit::Limit, librlimit::Limiter, librlimit::ManualClock, librlimit::Ticket;
+
+#define THROWS(expression, wanted, text) \
+    try { \
+        (void)(expression); \
+        CHECK(!"thrown"); \
+    } catch (const librlimit::Error &error) { \
+        EQUAL(error.status(), LIBRLIMIT_ERROR_##wanted); \
+        CHECK(strstr(error.what(), text)); \
+    }
+
+static_assert(sizeof(Limiter) == sizeof(void *) && sizeof(librlimit::Decision) == sizeof(rlimit_decision));
+static_assert(std::is_nothrow_move_constructible_v<Limiter> && !std::is_copy_constructible_v<Limiter>);
+static_assert(!std::is_copy_constructible_v<Ticket>);
+static_assert(!std::is_convertible_v<int, librlimit::Keys> && !std::is_convertible_v<double, librlimit::Costs>);
+static_assert(!std::is_convertible_v<int, librlimit::Duration>);
+
+static Limiter open(const librlimit::Limits &limits, const ManualClock *clock = nullptr) {
+    return Limiter(limits, {fresh_name(), store, clock});
+}
+
+static void verbs() {
+    ManualClock clock(1h);
+    Limiter limiter = open("10/s; 3/minute", &clock);
+    CHECK(limiter.allow() && limiter.allow(std::string("a\0b", 3), 3) && limiter.allow(std::string_view("a")));
+    auto decision = limiter.hit("a", 2);
+    CHECK(decision && !decision.degraded() && decision.remaining() == 0 && decision.reset_after() == 1min);
+    CHECK(limiter.limit(decision.limit_index()) == Limit::sliding_window(3, 1min) && limiter.limit_count() == 2);
+    clock.advance(0.25min);
+    CHECK(limiter.peek("a").retry_after() == 45s && limiter.hit("a", 4).retry_after() == librlimit::never);
+    CHECK(!limiter.wait("a", 1, 44s) && !limiter.reserve("a", 1, 45s - 1us));
+    CHECK(limiter.wait("a", 3, std::chrono::hours::max()) && clock.now() == 1h + 1min);
+    CHECK(limiter.reserve("a").delay() == 1min);
+
+    limiter.reset("a");
+    CHECK((limiter.allow_many({"a", "a", "b", "a", "a"}) == std::vector{true, true, true, true, false}));
+    CHECK(limiter.allow_many(std::vector<std::string>()).empty() && limiter.stats().keys == 2);
+    std::array<bool, 200> allowed;
+    limiter.allow_many(std::vector<std::string>(200, "c"), allowed.data(), 3);
+    CHECK(allowed[0] && !allowed[1] && !allowed[199]);
+
+    limiter.clear();
+    limiter.set_limits(Limit::token_bucket(1, 1s).with_burst(9));
+    CHECK(limiter.hit("a").remaining() == 8);
+    limiter.pause("a", 1500ms);
+    CHECK(limiter.hit("a").retry_after() == 1.5s);
+    limiter.close();
+    THROWS(limiter.allow(), CLOSED, "closed");
+}
+
+static void labels_and_tickets() {
+    Limiter limiter = open({Limit::sliding_window(2, 1h).with_label("user"), Limit::sliding_window(100, 1h).with_label("bytes")});
+    Ticket ticket;
+    std::string user = "alice";
+    CHECK(limiter.hit({{"user", user}, {"bytes", "all"}}, {{"bytes", 100}}, &ticket));
+    std::vector<librlimit::Key> bob{{"user", "bob"}, {"bytes", "all"}};
+    CHECK(!limiter.allow(bob) && limiter.peek(bob).limit_index() == 1);
+
+    Ticket moved = std::move(ticket);
+    THROWS(limiter.settle(ticket, 0), SETTLE, "ticket");
+    limiter.settle(moved, {{"bytes", 40}});
+    CHECK(limiter.wait(bob, {{"bytes", 60}, {"user", 2}}, 0s, &ticket));
+    limiter.settle(ticket, 0);
+    CHECK(limiter.allow(bob, {{"bytes", 60}}));
+    THROWS(limiter.hit({{"user", user}}), LABEL, "bytes");
+    THROWS(limiter.reset(std::vector<librlimit::Key>()), LABEL, "label");
+}
+
+static void typed_limits() {
+    CHECK(Limit::fixed_window(5, 24h).with_offset(16h).text() == "5/day fixed_window offset=16h");
+    CHECK(Limit::sliding_counter(5, 1.0000004s).period() == 1s);
+    CHECK(Limit::leaky_bucket(2, 1s).with_capacity(50).text() == "2/second leaky_bucket capacity=50");
+    Limit bucket = Limit::token_bucket(1, 1s).with_label("longer").with_label("b").with_interval_refill();
+    CHECK(bucket.text() == "b: 1/second token_bucket refill=interval" && bucket.label() == "b" && bucket.count() == 1);
+    THROWS(bucket.with_capacity(1), LIMIT, "leaky_bucket");
+    THROWS(bucket.with_burst(0), LIMIT, "burst");
+    THROWS(bucket.with_label(""), LIMIT, "label");
+    THROWS(bucket.with_label("a: 9/s; b"), LIMIT, "label");
+    THROWS(bucket.with_label(std::string(500, 'x')), LIMIT, "label");
+}
+
+static void tasks() {
+    Limiter limiter = open("2/hour");
+    Ticket ticket;
+    CHECK(limiter.start_hit("a", 2).finish(&ticket) && !limiter.start_peek("a").finish());
+    CHECK(!limiter.start_reserve("a", 1, 1s).finish());
+    auto waiting = limiter.start_wait("a");
+    CHECK(!waiting.step() && waiting.fd() >= 0);
+    std::thread canceller([&] { waiting.cancel(); });
+    THROWS(waiting.finish(), CANCELLED, "cancelled");
+    canceller.join();
+    (void)limiter.start_settle(std::move(ticket), 1).finish();
+    CHECK(limiter.start_wait("a", 1, 0s).finish());
+    (void)limiter.start_reset("a").finish();
+    CHECK(limiter.allow("a"));
+    (void)limiter.start_pause("a", 1h).finish();
+    CHECK(!limiter.allow("a"));
+}
+
+static void errors() {
+    THROWS(Limiter("50 pre minute"), LIMIT, "pre");
+    THROWS(Limiter(std::string("9/s\0; 1/h", 9)), LIMIT, "NUL");
+    THROWS(Limiter("1/s", {""}), OPTION, "name");
+    THROWS(librlimit::remove("a/b"), OPTION, "a/b");
+    THROWS(ManualClock(1s).set(0s), RANGE, "range");
+    Limiter limiter = open("1/hour");
+    THROWS(limiter.allow("a", -1), RANGE, "cost");
+    THROWS(limiter.allow(static_cast<const char *>(nullptr)), NULL, "key");
+    THROWS(limiter.wait("a", 1, -1ns), RANGE, "negative");
+    THROWS(limiter.pause("a", 1s * NAN), RANGE, "NaN");
+    THROWS(limiter.set_limits("1/minutess"), LIMIT, "minutess");
+    Limiter moved = std::move(limiter);
+    THROWS(limiter.allow("a"), NULL, "limiter");
+    CHECK(moved.allow("a") && librlimit::version() == LIBRLIMIT_VERSION);
+}
+
+int main(int argc, char **argv) {
+    take_store(argc, argv);
+    verbs();
+    labels_and_tickets();
+    typed_limits();
+    tasks();
+    errors();
+}
