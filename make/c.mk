@@ -1,0 +1,127 @@
+# The C library: installing it, and its examples, tests and benchmarks in C, C++ and other languages.
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+LOG_DATA ?= ../shared/data
+PYTHON ?= python3
+
+RELEASE_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target)/release)
+C_VERSION := $(shell sed -n 's/.*define LIBRLIMIT_VERSION "\(.*\)"/\1/p' include/rlimit.h)
+C_SONAME := $(shell sed -n 's/^const SONAME.*"\(.*\)";/\1/p' build.rs)
+C_BUILD := build/c
+C_FLAGS := -O2 -g -Wall -Wextra -pedantic -Werror -pthread -Iinclude -I$(C_BUILD)
+C_LINK := -L$(RELEASE_DIR) -Wl,--as-needed -lrlimit -ldl -Wl,-rpath,$(RELEASE_DIR)
+C_TESTS := $(addprefix $(C_BUILD)/tests/,c/cases c/verbs c/errors c/tasks c/threads c/unload cpp/wrapper)
+
+.PHONY: install uninstall header run-c test-c test-c-data test-install test-languages test-package bench-c \
+	bench-languages
+
+# Installing
+
+C_TEMPLATE = sed -e 's|@PREFIX@|$(abspath $(PREFIX))|' -e 's|@VERSION@|$(C_VERSION)|' -e 's|@SONAME@|$(C_SONAME)|' \
+	-e 's|@LIBDIR@|$(call under_prefix,$(LIBDIR))|' -e 's|@INCLUDEDIR@|$(call under_prefix,$(INCLUDEDIR))|' \
+	-e 's|@LIB_TO_INCLUDE@|$(shell realpath -ms --relative-to="$(LIBDIR)" "$(INCLUDEDIR)")|'
+under_prefix = $(patsubst $(abspath $(PREFIX))/%,$${prefix}/%,$(abspath $1))
+
+# Root often has no cargo, so `make release && sudo make install` installs what is already built.
+install: $(if $(and $(SUDO_USER),$(wildcard $(RELEASE_DIR)/librlimit.so)),,release)
+	$(if $(word 4,$(PREFIX) $(LIBDIR) $(INCLUDEDIR)),$(error pkg-config cannot give a path that holds a space))
+	install -D -m 755 $(RELEASE_DIR)/rlimit "$(DESTDIR)$(BINDIR)/rlimit"
+	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" include/rlimit.h include/rlimit.hpp
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(RELEASE_DIR)/librlimit.a
+	install -m 755 $(RELEASE_DIR)/librlimit.so "$(DESTDIR)$(LIBDIR)/librlimit.so.$(C_VERSION)"
+	ln -sf librlimit.so.$(C_VERSION) "$(DESTDIR)$(LIBDIR)/$(C_SONAME)"
+	ln -sf $(C_SONAME) "$(DESTDIR)$(LIBDIR)/librlimit.so"
+	@for file in pkgconfig/rlimit.pc cmake/rlimit/rlimit-config.cmake cmake/rlimit/rlimit-config-version.cmake; do \
+		install -v -D -m 644 /dev/null "$(DESTDIR)$(LIBDIR)/$$file" && \
+		$(C_TEMPLATE) "packaging/$${file##*/}.in" >"$(DESTDIR)$(LIBDIR)/$$file" || exit 1; \
+	done
+
+uninstall:
+	rm -f "$(DESTDIR)$(BINDIR)/rlimit" $(foreach file,rlimit.h rlimit.hpp,"$(DESTDIR)$(INCLUDEDIR)/$(file)")
+	rm -rf $(foreach file,librlimit.a librlimit.so $(C_SONAME) librlimit.so.$(C_VERSION) pkgconfig/rlimit.pc \
+		cmake/rlimit,"$(DESTDIR)$(LIBDIR)/$(file)")
+
+header:
+	cargo run --quiet --package rlimit-header
+
+# Programs that run against the library in the checkout
+
+$(C_BUILD)/%: %.c include/rlimit.h tests/c/check.h | release
+	@mkdir -p $(@D)
+	$(CC) -std=c99 -D_POSIX_C_SOURCE=200809L $(C_FLAGS) $< $(C_LINK) -o $@
+
+$(C_BUILD)/%: %.cpp include/rlimit.h include/rlimit.hpp tests/c/check.h | release
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 $(C_FLAGS) $< $(C_LINK) -o $@
+
+$(C_BUILD)/tests/c/cases: $(C_BUILD)/cases.inc
+$(C_BUILD)/cases.inc: tests/c/cases_to_c.py tests/cases.json
+	@mkdir -p $(@D)
+	$(PYTHON) $< >$@.new && mv $@.new $@
+
+run-c: $(C_BUILD)/examples/c/batches
+	@$<
+
+test-c: redis-server $(C_BUILD)/tests/c/abi $(C_TESTS)
+	cargo test --quiet --package rlimit-header
+	tests/c/library.sh $(RELEASE_DIR)/librlimit.so
+	$(C_BUILD)/tests/c/abi
+	tests/c/on_each_store.sh $(C_TESTS)
+	tests/c/docs.sh -Iinclude $(C_LINK)
+
+test-c-data: $(C_BUILD)/tests/c/nasa
+	$< $(LOG_DATA)/nasa_http_1995-07-01.tsv
+
+# Checks of the installed library
+
+C_STAGE := $(CURDIR)/$(C_BUILD)/prefix
+C_STAGED := PKG_CONFIG_PATH=$(C_STAGE)/lib/pkgconfig LD_LIBRARY_PATH=$(C_STAGE)/lib
+JNA_JAR ?= /usr/share/java/jna.jar
+
+# $(call need,CHECK,PACKAGES) installs Debian's packages unless the check passes.
+need = @{ $1; } >/dev/null 2>&1 || { sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+	$$sudo apt-get update -q && $$sudo apt-get install -q -y --no-install-recommends $2; }
+
+test-install: release redis-server $(C_BUILD)/cases.inc
+	$(call need,command -v pkg-config && command -v cmake && command -v valgrind,pkg-config cmake valgrind)
+	MAKE="$(MAKE)" tests/install/run.sh
+
+test-package:
+	cargo package --package librlimit --allow-dirty
+
+.PHONY: languages
+languages: release python
+	$(call need,command -v pkg-config && command -v go,pkg-config golang-go)
+	$(call need,command -v npm,nodejs npm)
+	$(call need,command -v javac,default-jdk-headless)
+	$(call need,test -f $(JNA_JAR),libjna-java)
+	$(MAKE) --silent -o release install PREFIX=$(C_STAGE) DESTDIR= >/dev/null
+	cd examples/go && $(C_STAGED) go build -buildvcs=false -o $(CURDIR)/$(C_BUILD)/go/ ./spend ./bench
+	cd examples/node && npm install --silent --no-audit --no-fund --no-package-lock
+	javac -Xlint:all,-path -Werror -cp $(JNA_JAR) -d $(C_BUILD)/java examples/java/*.java
+
+test-languages: languages $(C_BUILD)/examples/c/spend $(C_BUILD)/examples/cpp/spend
+	cd examples/go && test -z "$$(gofmt -l . | tee /dev/stderr)" && $(C_STAGED) go vet ./...
+	$(C_STAGED) CLASSPATH=$(JNA_JAR):$(C_BUILD)/java .venv/bin/python tests/languages/one_budget.py
+
+# Benchmarks
+
+$(C_BUILD)/bench-verbs: benches/c/verbs.cpp benches/c/verbs.c benches/c/verbs.h include/rlimit.h include/rlimit.hpp | release
+	@mkdir -p $(@D)
+	$(CC) -std=c99 $(C_FLAGS) -c benches/c/verbs.c -o $@.o
+	$(CXX) -std=c++17 $(C_FLAGS) $< $@.o $(C_LINK) -o $@
+
+bench-c: $(C_BUILD)/bench-verbs
+	@$<
+	@$(MAKE) --silent -o release bench-languages
+
+# The table of docs/other-languages.md.
+bench-languages: languages $(C_BUILD)/bench-verbs
+	@printf '\n| language | `allow`, ns | `hit`, ns |\n|---|--:|--:|\n'
+	@$(C_BUILD)/bench-verbs --row
+	@$(C_STAGED) $(C_BUILD)/go/bench
+	@$(C_STAGED) node examples/node/bench.mjs
+	@$(C_STAGED) java -cp $(JNA_JAR):$(C_BUILD)/java Bench

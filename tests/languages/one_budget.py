@@ -1,0 +1,64 @@
+"""Programs in five languages spend one named budget with this process. `make test-languages` builds them."""
+
+import os
+import re
+import subprocess
+
+import rlimit
+
+PROGRAMS = {
+    "C": ["build/c/examples/c/spend"],
+    "C++": ["build/c/examples/cpp/spend"],
+    "Go": ["build/c/go/spend"],
+    "Node": ["node", "examples/node/spend.mjs"],
+    "Java": ["java", "Spend"],
+}
+NAME = f"one-budget-{os.getpid()}"
+BUDGET = 200_000
+LIMITS = f"{BUDGET}/day"
+
+
+def start(program, calls, limits=LIMITS):
+    command = [*program, limits, NAME, str(calls)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def figures(process):
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    return tuple(map(int, re.fullmatch(r"admitted (\d+), remaining (\d+)\n", output).groups()))
+
+
+def each_reports_a_bad_limit():
+    for language, program in PROGRAMS.items():
+        process = start(program, 1, "50 pre minute")
+        output, errors = process.communicate(timeout=300)
+        assert (process.returncode, output) == (1, "") and "pre minute" in errors, (language, errors)
+
+
+def each_sees_what_the_others_spent(limiter):
+    left = BUDGET
+    for language, program in PROGRAMS.items():
+        assert limiter.hit("everyone").remaining == left - 1, language
+        left -= 11
+        assert figures(start(program, 10)) == (10, left), language
+
+
+def together_they_get_exactly_the_budget(limiter):
+    """Each asks for a quarter of it, so most of them must have had a share."""
+    limiter.reset("everyone")
+    calls = BUDGET // 4
+    racing = {language: start(program, calls) for language, program in PROGRAMS.items()}
+    admitted = {"Python": sum(limiter.allow("everyone") for _ in range(calls))}
+    admitted |= {language: figures(process)[0] for language, process in racing.items()}
+    assert sum(admitted.values()) == BUDGET, admitted
+    print(f"ok: {LIMITS} went to {admitted}")
+
+
+try:
+    limiter = rlimit.Limiter(LIMITS, name=NAME)
+    each_reports_a_bad_limit()
+    each_sees_what_the_others_spent(limiter)
+    together_they_get_exactly_the_budget(limiter)
+finally:
+    rlimit.remove(NAME)
