@@ -16,7 +16,7 @@ from rlimit._http._native import Clients, default_wait, escape_key
 from rlimit._http.options import check_cost, check_function, seconds
 from rlimit._http.refusal import Refused, StoreDown
 from rlimit._http.waiting import Turn
-from rlimit._rlimit import Task, start_wait
+from rlimit._rlimit import Task
 
 R = TypeVar("R")
 
@@ -90,7 +90,7 @@ class Gate(Generic[R]):
         if decision is None:
             patience = default_wait(limiter) if self._max_wait is None else self._max_wait
             try:
-                answer = start_wait(limiter, key, cost, patience) if patience else limiter.hit(key, cost)
+                answer = limiter._start_wait(key, cost, patience) if patience else limiter.hit(key, cost)
                 decision = answer if isinstance(answer, Decision) else queue(record, answer)
             except RateLimited as refused:
                 decision = refused.decision
