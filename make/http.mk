@@ -1,4 +1,4 @@
-# The HTTP helpers. Their tests start uvicorn, gunicorn and nginx on loopback.
+# The HTTP helpers. Their tests start uvicorn, gunicorn, nginx and Redis on this machine.
 
 .PHONY: nginx wrk test-http test-http-data bench-http
 
@@ -8,7 +8,7 @@ nginx wrk:
 		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y $@; \
 	else echo "Install $@." >&2; exit 1; fi
 
-test-http: python nginx
+test-http: python nginx redis-server
 	.venv/bin/python -m pytest -q bindings/python/tests/http
 
 test-http-data: python

@@ -22,7 +22,7 @@ ROOMY = "100000000/minute"
 
 
 def shared_limiter(limit: str) -> rlimit.Limiter:
-    return rlimit.Limiter(limit, name=uuid.uuid4().hex, store=f"shared:{os.environ['RLIMIT_BENCH_FOLDER']}")
+    return rlimit.Limiter(limit, name=uuid.uuid4().hex, store=os.environ["RLIMIT_BENCH_STORE"])
 
 
 def fastapi_app(guard: str, limit: str = ROOMY) -> Any:

@@ -7,10 +7,11 @@ import re
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from harness import shared_store
 
 ROUNDS = 4
 GUARDS = ["bare", "rlimit middleware", "peer middleware"]
@@ -31,14 +32,14 @@ def first_reply(port: int, process: subprocess.Popen[bytes]) -> http.client.HTTP
 
 
 @contextlib.contextmanager
-def serving(server: str, guard: str, folder: str) -> Iterator[int]:
+def serving(server: str, guard: str, store: str) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     env = {
         **os.environ,
         "RLIMIT_BENCH_SERVER": server,
         "RLIMIT_BENCH_GUARD": guard,
-        "RLIMIT_BENCH_FOLDER": folder,
+        "RLIMIT_BENCH_STORE": store,
     }
     command = [sys.executable, "-m", server, *COMMANDS[server].format(port=port).split()]
     with subprocess.Popen(command, env=env, cwd=Path(__file__).parent) as process:
@@ -59,10 +60,11 @@ def requests_a_second(port: int) -> float:
 
 
 def main() -> None:
-    print("\n| requests a second | bare | rlimit | peer | ratio |\n|---|---|---|---|---|")
+    print("\n### One worker under wrk\n")
+    print("| requests a second | bare | rlimit | peer | ratio |\n|---|---|---|---|---|")
     for server, framework, peer in ("uvicorn", "FastAPI", "slowapi"), ("gunicorn", "Flask", "Flask-Limiter"):
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, contextlib.ExitStack() as stack:
-            ports = [stack.enter_context(serving(server, guard, folder)) for guard in GUARDS]
+        with shared_store() as store, contextlib.ExitStack() as stack:
+            ports = [stack.enter_context(serving(server, guard, store)) for guard in GUARDS]
             rounds = [[requests_a_second(port) for port in ports] for _ in range(ROUNDS)]
         bare, ours, theirs = map(max, zip(*rounds, strict=True))
         print(

@@ -8,12 +8,12 @@ import os
 import random
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from ipaddress import IPv4Address
 from typing import Any
 
+from harness import shared_store
 from http_contenders import ROOMY, fastapi_app, flask_app
 
 ROUNDS = 150
@@ -127,9 +127,9 @@ def compare(framework: str, peer: str, build: Callable[..., Any], drive: Driver,
 
 def main() -> None:
     logging.disable()
-    print("| work | rlimit | peer | ratio | target |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        os.environ["RLIMIT_BENCH_FOLDER"] = folder
+    print("\n### HTTP helpers\n\n| work | rlimit | peer | ratio | target |\n|---|---|---|---|---|")
+    with shared_store() as store:
+        os.environ["RLIMIT_BENCH_STORE"] = store
         for place in "middleware", "route":
             compare("FastAPI", "slowapi", fastapi_app, drive_asgi, place)
             compare("Flask", "Flask-Limiter", flask_app, drive_wsgi, place)

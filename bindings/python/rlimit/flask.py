@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import flask
 
 from rlimit import Decision, Limiter
-from rlimit._http._native import Clients, fields_to_set
+from rlimit._http._native import Clients, stamp_wsgi
 from rlimit._http.gate import Gate
 from rlimit._http.refusal import Stopped
 from rlimit._http.waiting import block_while_connected
@@ -60,8 +60,8 @@ def _stamp_later(decision: Decision | None) -> None:
         return
 
     def stamp(response: flask.Response) -> flask.Response:
-        for name, value in fields_to_set(decision, response.status_code, response.headers):
-            response.headers.set(name, value)
+        # Replacing the list in one go takes a fraction of the time of setting each field.
+        response.headers[:] = stamp_wsgi(decision, response.status, response.headers)
         return response
 
     flask.after_this_request(stamp)

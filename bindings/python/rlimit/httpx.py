@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import httpx
 
-from rlimit import Limiter
+from rlimit import Decision, Limiter
 from rlimit._http.pacer import DEFAULT_MAX_PAUSE, DEFAULT_RETRIES, Cost, Key, Pacer
 
 __all__ = ["AsyncTransport", "Transport"]
@@ -41,11 +41,11 @@ class _Paced(Generic[Inner]):
         self._transport = self._default_transport(**transport_options) if transport is None else transport
 
     def _may_retry(
-        self, request: httpx.Request, response: httpx.Response, pause: float, attempt: int
+        self, turn: Decision, request: httpx.Request, response: httpx.Response, pause: float, attempt: int
     ) -> bool:
-        return self._pacer.may_retry(request.method, response.status_code, pause, attempt) and _can_resend(
-            request
-        )
+        return self._pacer.may_retry(
+            turn, request.method, response.status_code, pause, attempt
+        ) and _can_resend(request)
 
 
 class Transport(_Paced[httpx.BaseTransport], httpx.BaseTransport):
@@ -57,7 +57,7 @@ class Transport(_Paced[httpx.BaseTransport], httpx.BaseTransport):
         pacer = self._pacer
         key, cost = pacer.charge_for(request, request.url.raw_host.decode("ascii"))
         for attempt in itertools.count():
-            pacer.limiter.wait(key, cost, pacer.max_wait)
+            turn = pacer.limiter.wait(key, cost, pacer.max_wait)
             response = self._transport.handle_request(request)
             pause = pacer.pause_for(response.status_code, response.headers, attempt)
             if pause is None:
@@ -67,7 +67,7 @@ class Transport(_Paced[httpx.BaseTransport], httpx.BaseTransport):
             except BaseException:
                 response.close()
                 raise
-            if not self._may_retry(request, response, pause, attempt):
+            if not self._may_retry(turn, request, response, pause, attempt):
                 break
             response.close()
         return response
@@ -85,7 +85,7 @@ class AsyncTransport(_Paced[httpx.AsyncBaseTransport], httpx.AsyncBaseTransport)
         pacer = self._pacer
         key, cost = pacer.charge_for(request, request.url.raw_host.decode("ascii"))
         for attempt in itertools.count():
-            await pacer.limiter.wait_async(key, cost, pacer.max_wait)
+            turn = await pacer.limiter.wait_async(key, cost, pacer.max_wait)
             response = await self._transport.handle_async_request(request)
             pause = pacer.pause_for(response.status_code, response.headers, attempt)
             if pause is None:
@@ -95,7 +95,7 @@ class AsyncTransport(_Paced[httpx.AsyncBaseTransport], httpx.AsyncBaseTransport)
             except BaseException:
                 await response.aclose()
                 raise
-            if not self._may_retry(request, response, pause, attempt):
+            if not self._may_retry(turn, request, response, pause, attempt):
                 break
             await response.aclose()
         return response

@@ -52,7 +52,7 @@ class Adapter(HTTPAdapter):
         pacer = self._pacer
         key, cost = pacer.charge_for(request, urlsplit(request.url or "").hostname or "")
         for attempt in itertools.count():
-            pacer.limiter.wait(key, cost, pacer.max_wait)
+            turn = pacer.limiter.wait(key, cost, pacer.max_wait)
             response = super().send(request, *args, **kwargs)
             pause = pacer.pause_for(response.status_code, response.headers, attempt)
             if pause is None:
@@ -63,7 +63,7 @@ class Adapter(HTTPAdapter):
                 response.close()
                 raise
             if not (
-                pacer.may_retry(request.method or "", response.status_code, pause, attempt)
+                pacer.may_retry(turn, request.method or "", response.status_code, pause, attempt)
                 and _rewind(request)
             ):
                 break

@@ -9,7 +9,7 @@ from datetime import timedelta, timezone
 from email.utils import parsedate_to_datetime
 from typing import Generic, TypeVar
 
-from rlimit import Limiter
+from rlimit import Decision, Limiter
 from rlimit._http.options import check_cost, check_function, seconds
 
 R = TypeVar("R")
@@ -66,8 +66,11 @@ class Pacer(Generic[R]):
             pause = _BACK_OFF_SECONDS[min(attempt, len(_BACK_OFF_SECONDS) - 1)]
         return None if pause is None else min(pause, self._max_pause)
 
-    def may_retry(self, method: str, status: int, pause: float, attempt: int) -> bool:
+    def may_retry(self, turn: Decision, method: str, status: int, pause: float, attempt: int) -> bool:
         """Whether to send a refused request again, provided that its body can be."""
+        if turn.degraded and self.limiter.on_error == "allow":
+            # No store holds the pause, so the retry would go out at once.
+            return False
         # A server that answers 503 may have acted on the request.
         is_safe = status == 429 or method in _IDEMPOTENT
         return is_safe and attempt < self._retries and (self.max_wait is None or pause <= self.max_wait)

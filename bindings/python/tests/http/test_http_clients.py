@@ -5,6 +5,7 @@ import io
 import itertools
 import multiprocessing
 import pickle
+import socket
 import time
 from concurrent.futures import ProcessPoolExecutor
 from email.utils import formatdate
@@ -111,6 +112,18 @@ def test_the_key_is_the_host_unless_a_function_gives_one(client):
         assert limiter.peek("GET", 0).remaining == 6
         with pytest.raises(rlimit.RateLimited):
             fetch(client, limiter, url, max_wait=1)
+
+
+@each_client
+def test_with_the_store_down_a_retry_never_ignores_the_pause(client):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        store = f"redis://127.0.0.1:{not_listening.getsockname()[1]}"
+        for on_error, expected in ("allow", (429, 0)), ("local", (200, 3 * 10**9)):
+            clock = rlimit.ManualClock()
+            limiter = rlimit.Limiter("10/s", name="down", store=store, clock=clock, on_error=on_error)
+            with scripted(refusal("3")) as (url, _):
+                assert (*fetch(client, limiter, url), clock.now_ns) == expected
 
 
 class Unseekable(io.BytesIO):

@@ -11,6 +11,7 @@ from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from http_apps import build, django_app, fastapi_app, set_up_django
 from http_support import assert_fields_once, call, private
+from werkzeug.serving import make_server
 
 import rlimit
 from rlimit import asgi, wsgi
@@ -124,6 +125,17 @@ def test_a_waiting_request_holds_only_so_much_of_its_body():
         assert (await request)[0]["status"] == 200
 
     asyncio.run(main())
+
+
+def test_werkzeugs_server_sees_a_waiting_client_leave():
+    limiter = rlimit.Limiter("1/hour", store="memory")
+    limiter.hit("127.0.0.1")
+    server = make_server("127.0.0.1", 0, build("flask", limiter, max_wait=3600))
+    with server, socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(b"GET /item/1 HTTP/1.0\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+        server.handle_request()
+        assert b" 499 " in client.recv(100)
 
 
 def test_a_full_queue_refuses_and_the_rest_leave_in_order():

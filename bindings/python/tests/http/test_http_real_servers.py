@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import time
 import uuid
 from collections import Counter
 
@@ -73,6 +74,15 @@ def test_four_gunicorn_workers_keep_one_limit_through_restarts(tmp_path, kind, f
         assert tally(responses) == {429: 20}
         assert not old_workers & {int(response.headers["X-Worker"]) for response in responses}
         assert tally(server.get_many(30, source="127.0.0.2")) == {200: 20, 429: 10}
+
+
+@pytest.mark.parametrize("kind", ["asgi", "wsgi"])
+def test_workers_that_queue_requests_keep_one_pace_on_redis(tmp_path, kind, redis):
+    flags = ["--threads", "8"] if kind == "wsgi" else []
+    with serve(tmp_path, kind, "20/s leaky_bucket", workers=2, flags=flags, max_wait=60, **redis) as server:
+        start = time.monotonic()
+        assert tally(server.get_many(21)) == {200: 21}
+        assert time.monotonic() - start >= 0.99
 
 
 def test_gunicorn_behind_nginx_on_a_unix_socket(tmp_path):
