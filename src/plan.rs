@@ -69,8 +69,20 @@ impl Plan {
     }
 
     /// The key and the cost for each limit.
-    #[inline]
     pub(crate) fn parts(&self, store: &dyn Store, key: &Key<'_>, cost: &Cost<'_>) -> Result<PerLimit<Part>> {
+        let mut parts = PerLimit::new();
+        self.add_parts(store, key, cost, &mut parts).map(|()| parts)
+    }
+
+    /// [`parts`](Self::parts), written in place.
+    #[inline(always)]
+    pub(crate) fn add_parts(
+        &self,
+        store: &dyn Store,
+        key: &Key<'_>,
+        cost: &Cost<'_>,
+        parts: &mut PerLimit<Part>,
+    ) -> Result<()> {
         if let Cost::ByLabel(costs) = cost {
             self.check_labels(costs)?;
         }
@@ -78,7 +90,6 @@ impl Plan {
             Key::One(key) => store.identify(key),
             Key::ByLabel(keys) => self.check_labels(keys).map(|()| KeyId::default())?,
         };
-        let mut parts = PerLimit::new();
         for (index, limit) in self.limits.iter().enumerate() {
             let key = match key {
                 Key::One(_) => one_key,
@@ -95,7 +106,7 @@ impl Plan {
             }
             parts.push(Part { key, cost });
         }
-        Ok(parts)
+        Ok(())
     }
 
     /// Tells a cost that is an error from one that merely never fits.

@@ -19,7 +19,9 @@ pub(crate) use interval_bucket::IntervalBucket;
 pub(crate) use rule::{Kind, Rule};
 pub(crate) use sliding_counter::SlidingCounter;
 pub(crate) use sliding_window::{Growth, SlidingWindow};
-pub(crate) use turn::{Account, Turn, until};
+#[cfg(feature = "redis")]
+pub(crate) use turn::until;
+pub(crate) use turn::{Account, Turn};
 
 /// The most that a key can owe one limit. It is far from overflow, and exact in a double.
 pub(crate) const MAX_DEBT: u64 = 1 << 52;

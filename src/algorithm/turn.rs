@@ -1,10 +1,11 @@
 //! The step behind every verb: when a call's turn is, over all its limits, and how each then stands.
 
 use super::{Backdate, Heap, Kind, LeakyBucket, MAX_DEBT, Meter, Rule, State, with_meter};
+use crate::Result;
 use crate::clock::NEVER;
 use crate::limit::HORIZON_NS;
-use crate::store::{self, Mode, Reading};
-use crate::{MAX_LIMITS, Result};
+use crate::plan::PerLimit;
+use crate::store::{self, Mode, Reading, Verdict};
 
 /// One limit of a call, with what its key has used.
 #[derive(Clone, Copy)]
@@ -16,36 +17,39 @@ pub(crate) struct Account<'a, H> {
     pub booked: bool,
     pub paused_until: u64,
     pub cost: u64,
+    /// When this limit would accept the call. `Turn::find` sets it.
+    pub accepts_at: u64,
 }
 
 /// What a call comes to.
 pub(crate) struct Turn {
+    pub clock: u64,
     /// The clock, or the key's own time if that is later.
     pub now: u64,
     /// When the call is to be charged; `None` if it is refused.
     pub at: Option<u64>,
-    /// When each limit would accept the same call.
-    pub accepts_at: [u64; MAX_LIMITS],
 }
 
 impl Turn {
-    #[inline]
-    pub(crate) fn find<H: Heap>(accounts: &[Account<'_, H>], clock: u64, mode: Mode) -> Result<Self> {
-        let now =
-            accounts.iter().filter(|a| !a.booked).fold(clock, |now, account| now.max(account.state.time));
-        let is_free = accounts.iter().all(|account| account.cost == 0);
-        let (mut turn, mut accepted, mut accepts_at) = (now, true, [0; MAX_LIMITS]);
-        for (account, accepts_at) in accounts.iter().zip(&mut accepts_at) {
+    #[inline(always)]
+    pub(crate) fn find<H: Heap>(accounts: &mut [Account<'_, H>], clock: u64, mode: Mode) -> Result<Self> {
+        let (mut now, mut is_free) = (clock, true);
+        for account in &*accounts {
+            now = now.max(if account.booked { 0 } else { account.state.time });
+            is_free &= account.cost == 0;
+        }
+        let (mut turn, mut accepted) = (now, true);
+        for account in &mut *accounts {
             let fits_at = if is_free { now } else { account.fits_at(now) }.max(account.paused_until);
             turn = turn.max(fits_at);
-            *accepts_at = match mode {
+            account.accepts_at = match mode {
                 Mode::Reserve { timeout } if fits_at == NEVER && timeout != NEVER => NEVER,
                 Mode::Reserve { timeout } if account.cost <= account.rule.max_cost => {
                     fits_at.saturating_sub(timeout).max(account.has_room_at())
                 }
                 _ => fits_at,
             };
-            accepted &= *accepts_at <= now;
+            accepted &= account.accepts_at <= now;
         }
         if accepted && turn > now {
             if turn - now > HORIZON_NS {
@@ -55,9 +59,16 @@ impl Turn {
             let mut charged = accounts.iter().filter(|account| account.cost > 0);
             charged.try_for_each(|account| account.check_reach(now, turn))?;
         }
-        Ok(Self { now, at: accepted.then_some(turn), accepts_at })
+        Ok(Self { clock, now, at: accepted.then_some(turn) })
     }
 
+    #[inline(always)]
+    pub(crate) fn verdict(&self, readings: PerLimit<Reading>) -> Verdict {
+        let at = self.at.unwrap_or(self.now);
+        Verdict { allowed: self.at.is_some(), at, delay: until(self.clock, self.now, at), readings }
+    }
+
+    #[inline(always)]
     pub(crate) fn backdate(&self, mode: Mode) -> Backdate {
         if self.at > Some(self.now) { Backdate::Rounding } else { mode.backdate() }
     }
@@ -65,7 +76,7 @@ impl Turn {
 
 impl<H: Heap> Account<'_, H> {
     /// The first time from `now` on at which the cost fits, after any booked turn.
-    #[inline]
+    #[inline(always)]
     fn fits_at(&self, now: u64) -> u64 {
         let Self { rule, ref heap, ref state, cost, .. } = *self;
         let from = now.max(state.time);
@@ -100,16 +111,19 @@ impl<H: Heap> Account<'_, H> {
     }
 
     /// The words of heap that `charge` would allocate.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn words_to_charge(&self, at: u64) -> usize {
         let Self { rule, ref heap, ref state, cost, .. } = *self;
         with_meter!(rule.kind, M => M::words_to_charge(rule, state, heap, at, cost))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(&mut self, now: u64, at: u64, backdate: Backdate) {
         let Self { rule, ref heap, ref state, cost, .. } = *self;
-        self.state = with_meter!(rule.kind, M => M::charge(rule, state, heap, at, cost, backdate));
+        self.state = with_meter!(rule.kind, M => match M::charge_simply(rule, state, heap, at, cost, backdate) {
+            Some(charged) => charged,
+            None => M::charge(rule, state, heap, at, cost, backdate),
+        });
         self.booked = at > now;
     }
 
@@ -125,15 +139,15 @@ impl<H: Heap> Account<'_, H> {
     }
 
     /// How the limit stands at the key's time `now`. Waits count from `clock`, which the caller sleeps by.
-    #[inline]
-    pub(crate) fn reading(&self, clock: u64, now: u64, accepts_at: u64) -> Reading {
-        with_meter!(self.rule.kind, M => self.reading_by::<M>(clock, now, accepts_at))
+    #[inline(always)]
+    pub(crate) fn reading(&self, clock: u64, now: u64) -> Reading {
+        with_meter!(self.rule.kind, M => self.reading_by::<M>(clock, now))
     }
 
     /// [`reading`](Self::reading), for a caller that knows the rule's meter.
     #[inline(always)]
-    pub(crate) fn reading_by<M: Meter>(&self, clock: u64, now: u64, accepts_at: u64) -> Reading {
-        let Self { rule, ref heap, ref state, paused_until, .. } = *self;
+    pub(crate) fn reading_by<M: Meter>(&self, clock: u64, now: u64) -> Reading {
+        let Self { rule, ref heap, ref state, paused_until, accepts_at, .. } = *self;
         let is_held = state.time.max(paused_until) > now;
         let remaining = if is_held { 0 } else { rule.remaining(M::used(rule, state, heap, now)) };
         let until = |time| until(clock, now, time);

@@ -53,9 +53,15 @@ impl Limiter {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn allow_without_lane(&self, key: &Key<'_>, cost: &Cost<'_>) -> Result<bool> {
-        Ok(self.outcome(&self.core.plan.load(), key, cost, Mode::Hit)?.verdict.allowed)
+        let plan = self.core.plan.load();
+        let asked = self.ask(&plan, |store, context| {
+            let mut parts = PerLimit::new();
+            plan.add_parts(store, key, cost, &mut parts)?;
+            store.allow(context, &parts)
+        });
+        asked.or_else(|error| Ok(self.stand_in(&error, &plan, key, cost, Mode::Hit)?.verdict.allowed))
     }
 
     /// Charges the cost if it fits now, and gives the figures.
@@ -201,6 +207,7 @@ impl Limiter {
         Ok(self.conclude(plan, cost, mode, &self.outcome(plan, key, cost, mode)?))
     }
 
+    #[inline(always)]
     pub(crate) fn conclude(
         &self,
         plan: &Plan,
@@ -218,6 +225,7 @@ impl Limiter {
     }
 
     /// The one step behind every verb that admits.
+    #[inline(always)]
     pub(crate) fn outcome(&self, plan: &Plan, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> Result<Outcome> {
         let asked = self.ask(plan, |store, context| consult(store, context, key, cost, mode, Issuer::Store));
         asked.or_else(|error| self.stand_in(&error, plan, key, cost, mode))
@@ -257,7 +265,7 @@ impl Limiter {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn consult(
     store: &dyn Store,
     context: Context<'_>,
@@ -266,6 +274,7 @@ fn consult(
     mode: Mode,
     issuer: Issuer,
 ) -> Result<Outcome> {
-    let parts = context.plan.parts(store, key, cost)?;
+    let mut parts = PerLimit::new();
+    context.plan.add_parts(store, key, cost, &mut parts)?;
     Ok(Outcome { verdict: store.decide(context, &parts, mode)?, parts, issuer })
 }

@@ -127,7 +127,7 @@ impl Limiter {
     }
 
     /// Makes a call to the store. A store error is counted here; what it gives is up to the verb.
-    #[inline]
+    #[inline(always)]
     fn ask<T>(&self, plan: &Plan, call: impl FnOnce(&dyn Store, Context<'_>) -> Result<T>) -> Result<T> {
         let core = &*self.core;
         let context = Context { plan, may_block: self.patience == Patience::Block };
@@ -137,8 +137,10 @@ impl Limiter {
         if !context.may_block && core.address.is_remote() {
             return Err(store::would_block());
         }
-        let upkeep = core.store.upkeep(context).map(|done| done.then(|| core.reroute()));
-        upkeep.and_then(|_| call(&*core.store, context)).map_err(|error| self.note(error))
+        if core.store.upkeep(context).map_err(|error| self.note(error))? {
+            core.reroute();
+        }
+        call(&*core.store, context).map_err(|error| self.note(error))
     }
 
     #[cold]

@@ -140,10 +140,15 @@ pub(crate) trait Store: Send + Sync {
     /// Charges every limit its part, or none.
     fn decide(&self, context: Context<'_>, parts: &[Part], mode: Mode) -> Result<Verdict>;
 
+    /// A hit without the figures.
+    fn allow(&self, context: Context<'_>, parts: &[Part]) -> Result<bool> {
+        Ok(self.decide(context, parts, Mode::Hit)?.allowed)
+    }
+
     /// A hit for each call in turn, appended to `allowed`. `parts` holds one part for each limit of each call.
     fn decide_many(&self, context: Context<'_>, parts: &[Part], allowed: &mut Vec<bool>) -> Result<()> {
         for call in parts.chunks(context.plan.entries.len()) {
-            allowed.push(self.decide(context, call, Mode::Hit)?.allowed);
+            allowed.push(self.allow(context, call)?);
         }
         Ok(())
     }

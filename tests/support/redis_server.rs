@@ -36,7 +36,9 @@ fn program() -> PathBuf {
 }
 
 fn free_ports() -> [u16; 2] {
-    [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|socket| socket.local_addr().unwrap().port())
+    [(); 2]
+        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+        .map(|socket| socket.local_addr().unwrap().port())
 }
 
 /// Waits for something that a server does in its own time.
@@ -57,7 +59,8 @@ impl RedisServer {
     /// Options as on the server's command line.
     pub fn with_options(options: &[&str]) -> Self {
         let options = options.iter().map(ToString::to_string).collect();
-        let mut server = Self { port: 0, spare_port: 0, options, folder: TempDir::new().unwrap(), process: None };
+        let mut server =
+            Self { port: 0, spare_port: 0, options, folder: TempDir::new().unwrap(), process: None };
         // Another process may take a port before the server does.
         for _ in 0..5 {
             [server.port, server.spare_port] = free_ports();

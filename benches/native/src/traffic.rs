@@ -43,6 +43,7 @@ impl Load {
     pub fn limits(self, algorithm: &str, keys: usize) -> String {
         match (self, algorithm) {
             (Self::Refusing, _) => format!("3/day {algorithm}"),
+            (_, "token_bucket") if keys > 1 => "10/hour token_bucket burst=1000000".into(),
             (_, "token_bucket") => "100000/hour token_bucket burst=4000000000".into(),
             (_, "sliding_window") if keys < 100_000 => "1000000/1ms".into(),
             (_, "sliding_window") => "1000000/minute".into(),

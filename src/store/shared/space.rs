@@ -37,8 +37,7 @@ impl Mapping {
         build(block, &space.shape);
         space.from.store(scratch, Relaxed);
         space.to.store(start, Relaxed);
-        let index = self.shards().iter().position(|other| ptr::eq(other, shard)).unwrap_or_default();
-        space.moving.store(index as u32 + 1, Release);
+        space.moving.store(shard.index_in(self.shards()) as u32 + 1, Release);
         self.finish_move();
         Ok(true)
     }

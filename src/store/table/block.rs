@@ -148,7 +148,7 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
     }
 
     /// Shows `visit` each record of a key. It may see one twice.
-    #[inline]
+    #[inline(always)]
     pub(super) fn each_record(&self, hash: u64, mut visit: impl FnMut(usize, u64)) {
         self.probe(hash, |slot, id| {
             if same_key(id, hash) {

@@ -39,10 +39,14 @@ struct Known {
     renewed_at: AtomicU64,
 }
 
+#[inline(always)]
+fn first_candidate(identity: u64) -> u8 {
+    (((identity >> 32) * TAGS as u64) >> 32) as u8
+}
+
 /// The tags in the order in which an identity looks for its own.
-#[inline]
 fn candidates(identity: u64) -> impl Iterator<Item = u8> {
-    let first = (((identity >> 32) * TAGS as u64) >> 32) as u8;
+    let first = first_candidate(identity);
     (first..TAGS as u8).chain(0..first)
 }
 
@@ -58,11 +62,16 @@ impl Registry {
         self.identity(tag) == identity
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, identity: u64) -> Option<u8> {
-        candidates(identity)
-            .take_while(|&tag| self.identity(tag) != UNUSED)
-            .find(|&tag| self.holds(tag, identity))
+        let first = first_candidate(identity);
+        if self.holds(first, identity) { Some(first) } else { self.search(identity) }
+    }
+
+    #[inline(never)]
+    fn search(&self, identity: u64) -> Option<u8> {
+        let mut in_use = candidates(identity).take_while(|&tag| self.identity(tag) != UNUSED);
+        in_use.find(|&tag| self.holds(tag, identity))
     }
 
     pub(super) fn label(&self, tag: u8) -> Option<u64> {

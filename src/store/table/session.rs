@@ -3,24 +3,28 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
+use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::block::{Block, JOURNAL_WORDS, roll_back};
 use super::group::GROUP;
 use super::rebuild::{Need, full};
 use super::{Memory, Shape, Shard, Table, damaged};
-use crate::Result;
+use crate::clock::Clock;
 use crate::store;
+use crate::{MAX_LIMITS, Result};
 
 /// In the `leader` of the first shard of a call: every write of the call stands.
 const COMMITTED: u32 = u32::MAX;
+/// More than the clocks of two cores ever differ by.
+const MAX_SKEW_NS: u64 = 1_000_000;
 /// A first rebuild lets each log grow as it needs to. Only a second makes room for more than this.
 const FIRST_REBUILD_WORDS: usize = 256;
 
 pub(super) struct Session<'t, M: Memory, const SHARED: bool> {
     pub table: &'t Table<M, SHARED>,
-    /// In the order of their addresses.
-    shards: SmallVec<[&'t Shard; 2]>,
+    /// Those that are locked. The first leads the others.
+    shards: ArrayVec<&'t Shard, MAX_LIMITS>,
     may_block: bool,
     rebuilds: usize,
     /// The time, read once the locks were held.
@@ -38,84 +42,128 @@ pub(super) struct Demand {
 }
 
 impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
-    /// Locks the shards of some keys.
-    #[inline]
-    pub(super) fn on_keys(
-        table: &'t Table<M, SHARED>,
-        hashes: impl Iterator<Item = u64>,
-        may_block: bool,
-    ) -> Result<Self> {
-        let mut shards = SmallVec::<[&Shard; 2]>::new();
-        for shard in hashes.map(|hash| table.shard(hash)) {
-            if let Err(place) = shards.binary_search_by_key(&ptr::from_ref(shard), |&held| held) {
-                shards.insert(place, shard);
-            }
-        }
-        Self::lock(table, shards, may_block)
+    /// A session that holds nothing yet.
+    #[inline(always)]
+    pub(super) fn new(table: &'t Table<M, SHARED>, may_block: bool) -> Self {
+        Self { table, shards: ArrayVec::new(), may_block, rebuilds: 0, clock: 0 }
     }
 
     pub(super) fn on_shard(table: &'t Table<M, SHARED>, shard: &'t Shard, may_block: bool) -> Result<Self> {
-        Self::lock(table, [shard].into_iter().collect(), may_block)
+        let mut session = Self::new(table, may_block);
+        session.lock_one(shard).map(|()| session)
     }
 
-    #[inline]
-    fn lock(table: &'t Table<M, SHARED>, shards: SmallVec<[&'t Shard; 2]>, may_block: bool) -> Result<Self> {
-        // Wait with one lock at most, so that a stopped process holds up only the keys behind its own.
-        let mut awaited = 0;
+    /// Locks the shards of some keys.
+    #[inline(always)]
+    pub(super) fn lock_keys(&mut self, hashes: impl Iterator<Item = u64> + Clone) -> Result<()> {
+        let first = hashes.clone().next().unwrap_or_default();
+        self.table.prefetch(first);
+        if hashes.clone().all(|hash| hash == first) {
+            self.lock_one(self.table.shard(first))
+        } else {
+            self.lock_several(hashes)
+        }
+    }
+
+    #[inline(always)]
+    fn lock_one(&mut self, shard: &'t Shard) -> Result<()> {
+        if !shard.lock.take(self.table.memory.holder()) {
+            self.table.memory.acquire(&shard.lock, self.may_block)?;
+        }
+        self.shards.push(shard);
+        self.begin()
+    }
+
+    /// Waits with one lock at most, so that a stopped process holds up only the keys behind its own.
+    fn lock_several(&mut self, hashes: impl Iterator<Item = u64>) -> Result<()> {
+        let table = self.table;
+        let mut wanted = ArrayVec::<&Shard, MAX_LIMITS>::new();
+        for shard in hashes.inspect(|&hash| table.prefetch(hash)).map(|hash| table.shard(hash)) {
+            if let Err(place) = wanted.binary_search_by_key(&ptr::from_ref(shard), |&other| other) {
+                wanted.insert(place, shard);
+            }
+        }
+        let mut awaited = wanted[0];
         loop {
-            table.memory.acquire(&shards[awaited].lock, may_block)?;
-            let others = || (0..shards.len()).filter(move |&index| index != awaited);
-            let Some(busy) = others().find(|&index| !shards[index].lock.try_lock(table.memory.holder()))
-            else {
-                break;
+            table.memory.acquire(&awaited.lock, self.may_block)?;
+            self.shards.push(awaited);
+            let mut others = wanted.iter().filter(|&&shard| !ptr::eq(shard, awaited));
+            let is_busy = |&&shard: &&&'t Shard| {
+                shard.lock.try_lock(table.memory.holder()).then(|| self.shards.push(shard)).is_none()
             };
-            others()
-                .take_while(|&index| index < busy)
-                .chain([awaited])
-                .for_each(|index| shards[index].lock.unlock());
+            let Some(&busy) = others.find(is_busy) else { break };
+            self.unlock();
             awaited = busy;
         }
-        let mut session = Self { table, shards, may_block, rebuilds: 0, clock: table.clock.now() };
-        if table.closed.load(SeqCst) {
+        self.begin()?;
+        if SHARED {
+            let leader = self.shards[0].index_in(table.memory.shards()) as u32 + 1;
+            self.shards[1..].iter().for_each(|shard| shard.leader.store(leader, Release));
+        }
+        Ok(())
+    }
+
+    /// Checks the shards that were just locked, and reads the clock.
+    #[inline(always)]
+    fn begin(&mut self) -> Result<()> {
+        if self.table.closed.load(SeqCst) {
             return Err(store::closed());
         }
-        if SHARED && session.shards.iter().any(|shard| shard.shape.journal_len.load(Relaxed) != 0) {
-            return Err(damaged());
+        self.clock = self.table.clock.now();
+        for shard in &self.shards {
+            if SHARED && shard.shape.journal_len.load(Relaxed) != 0 {
+                return Err(damaged());
+            }
+            if let Clock::Real { .. } = self.table.clock {
+                // Cores may differ by nanoseconds, and the keys that were dropped were idle only from then on.
+                self.clock = shard.tidied_at.load(Relaxed).min(self.clock + MAX_SKEW_NS).max(self.clock);
+            }
         }
-        if let crate::clock::Clock::Real { .. } = table.clock {
-            // Cores may differ by nanoseconds, and the keys that were dropped were idle only from then on.
-            let tidied_at = session.shards.iter().map(|shard| shard.tidied_at.load(Relaxed)).max();
-            session.clock = tidied_at.unwrap_or(0).clamp(session.clock, session.clock + 1_000_000);
+        Ok(())
+    }
+
+    /// Undoes what was not committed, and lets go. The first shard goes last, since the others refer to it.
+    #[inline(always)]
+    pub(super) fn unlock(&mut self) {
+        while let Some(shard) = self.shards.pop() {
+            if SHARED {
+                if shard.shape.journal_len.load(Relaxed) != 0 && !self.table.closed.load(SeqCst) {
+                    // SAFETY: the shard is still locked.
+                    roll_back(unsafe { self.table.memory.words(shard) }.unwrap_or_default(), &shard.shape);
+                }
+                shard.leader.store(0, Release);
+            }
+            shard.lock.unlock();
         }
-        if SHARED && session.shards.len() > 1 {
-            let leader = table.memory.shards().iter().position(|shard| ptr::eq(shard, session.shards[0]));
-            session.shards[1..]
-                .iter()
-                .for_each(|shard| shard.leader.store(leader.unwrap_or(0) as u32 + 1, Release));
-        }
-        Ok(session)
     }
 
     /// The block of a key that the session was opened on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn block(&self, hash: u64) -> Result<Block<'_, SHARED>> {
         self.block_of(self.table.shard(hash))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn block_of(&self, shard: &'t Shard) -> Result<Block<'_, SHARED>> {
         debug_assert!(self.shards.iter().any(|&held| ptr::eq(held, shard)));
         // SAFETY: the shard is locked while `self` lives, and replacing a block takes `&mut self`.
-        let words = unsafe { self.table.memory.words(shard) };
-        match words.and_then(|words| Block::new(words, &shard.shape)) {
+        match unsafe { self.table.known_block(shard) } {
             Some(block) => Ok(block),
-            None if SHARED => Err(damaged()),
+            None if SHARED => self.grown_block(shard),
             None => Ok(no_block()),
         }
     }
 
+    /// A block that lies beyond what this process knew of the file.
+    #[cold]
+    fn grown_block(&self, shard: &'t Shard) -> Result<Block<'_, SHARED>> {
+        // SAFETY: as in `block_of`.
+        let words = unsafe { self.table.memory.words(shard) };
+        words.and_then(|words| Block::new(words, &shard.shape)).ok_or_else(damaged)
+    }
+
     /// The shard that lacks room for the demands, and what it needs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn shortfall(&self, demands: &[Demand]) -> Result<Option<(&'t Shard, Need)>> {
         for &shard in &self.shards {
             let mut need = Need::default();
@@ -154,7 +202,7 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
     }
 
     /// Makes the writes so far stand, in all shards at one instant.
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit(&self) {
         if !SHARED {
             return;
@@ -167,18 +215,9 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
 }
 
 impl<M: Memory, const SHARED: bool> Drop for Session<'_, M, SHARED> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        for shard in self.shards.iter().rev() {
-            if SHARED {
-                if shard.shape.journal_len.load(Relaxed) != 0 && !self.table.closed.load(SeqCst) {
-                    // SAFETY: the shard is still locked.
-                    roll_back(unsafe { self.table.memory.words(shard) }.unwrap_or_default(), &shard.shape);
-                }
-                shard.leader.store(0, Release);
-            }
-            shard.lock.unlock();
-        }
+        self.unlock();
     }
 }
 

@@ -1,5 +1,6 @@
 //! A shard: one lock, and the place and shape of the one block that holds its keys.
 
+use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -35,6 +36,13 @@ pub(crate) struct Shape {
     pub heap_top: AtomicU32,
     /// The writes of the call in progress that can be undone.
     pub journal_len: AtomicU32,
+}
+
+impl Shard {
+    /// The index of this shard in its table's.
+    pub(crate) fn index_in(&self, shards: &[Self]) -> usize {
+        (ptr::from_ref(self).addr() - shards.as_ptr().addr()) / size_of::<Self>()
+    }
 }
 
 impl Shape {

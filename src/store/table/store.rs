@@ -14,7 +14,7 @@ pub(crate) trait TableStore<const SHARED: bool> {
     fn close(&self);
 
     /// Makes a call on the current table, and again on the next if another thread replaces it meanwhile.
-    #[inline]
+    #[inline(always)]
     fn call<T>(&self, mut call: impl FnMut(&Table<Self::Memory, SHARED>) -> Result<T>) -> Result<T> {
         loop {
             let table = self.current();
@@ -49,7 +49,13 @@ macro_rules! impl_store {
                 }
 
                 fn decide(&self, context: Context<'_>, parts: &[Part], mode: Mode) -> Result<Verdict> {
-                    self.call(|table| table.decide(context, parts, mode))
+                    let mut readings = Default::default();
+                    let turn = self.call(|table| table.decide(context, parts, mode, Some(&mut readings)))?;
+                    Ok(turn.verdict(readings))
+                }
+
+                fn allow(&self, context: Context<'_>, parts: &[Part]) -> Result<bool> {
+                    Ok(self.call(|table| table.decide(context, parts, Mode::Hit, None))?.at.is_some())
                 }
 
                 fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {

@@ -7,13 +7,40 @@ use super::census::idle_at;
 use super::rebuild::{GRACE_NS, smallest_block};
 use super::session::Session;
 use super::{Memory, Shard, Table};
-use crate::Result;
 use crate::algorithm::{Growth, State};
-use crate::plan::{Entry, PerLimit, Plan};
+use crate::plan::{Entry, Plan};
 use crate::store::{self, Context};
+use crate::{MAX_LIMITS, Result};
 
 /// Less than a second, so that a process sees within one that its file was unlinked.
 const UPKEEP_EVERY_NS: u64 = GRACE_NS / 2;
+
+/// The tag of each limit of a plan.
+pub(super) type Tags = [u8; MAX_LIMITS];
+
+impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
+    /// Locks the shards of some keys, and finds the tags, which hold for as long as they are locked.
+    #[inline(always)]
+    pub(super) fn lock_with_tags(
+        &mut self,
+        context: Context<'_>,
+        hashes: impl Iterator<Item = u64> + Clone,
+        tags: &mut Tags,
+    ) -> Result<()> {
+        'again: loop {
+            self.lock_keys(hashes.clone())?;
+            for (entry, tag) in context.plan.entries.iter().zip(&mut *tags) {
+                let Some(found) = self.table.memory.registry().find(entry.identity) else {
+                    self.unlock();
+                    self.table.new_tag(context, entry)?;
+                    continue 'again;
+                };
+                *tag = found;
+            }
+            return Ok(());
+        }
+    }
+}
 
 impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     #[inline]
@@ -43,7 +70,9 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
 
     /// Enters the plan's limits in the registry, and says that their rules are in use.
     pub(crate) fn register(&self, context: Context<'_>) -> Result<()> {
-        self.tags(context).map(|_| self.renew(context.plan, self.clock.now()))
+        context.plan.entries.iter().try_for_each(|entry| self.tag(context, entry).map(drop))?;
+        self.renew(context.plan, self.clock.now());
+        Ok(())
     }
 
     fn renew(&self, plan: &Plan, now: u64) {
@@ -53,38 +82,12 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         }
     }
 
-    /// Locks the shards of some keys, and gives the tag of each limit, which holds while they are locked.
-    #[inline]
-    pub(super) fn open(
-        &self,
-        context: Context<'_>,
-        hashes: impl Iterator<Item = u64> + Clone,
-    ) -> Result<(Session<'_, M, SHARED>, PerLimit<u8>)> {
-        loop {
-            let tags = self.tags(context)?;
-            let session = Session::on_keys(self, hashes.clone(), context.may_block)?;
-            if tags
-                .iter()
-                .zip(&context.plan.entries)
-                .all(|(&tag, entry)| self.memory.registry().holds(tag, entry.identity))
-            {
-                return Ok((session, tags));
-            }
+    #[inline(always)]
+    pub(super) fn tag(&self, context: Context<'_>, entry: &Entry) -> Result<u8> {
+        match self.memory.registry().find(entry.identity) {
+            Some(tag) => Ok(tag),
+            None => self.new_tag(context, entry),
         }
-    }
-
-    #[inline]
-    pub(super) fn tags(&self, context: Context<'_>) -> Result<PerLimit<u8>> {
-        let mut tags = PerLimit::new();
-        for entry in &context.plan.entries {
-            tags.push(
-                self.memory
-                    .registry()
-                    .find(entry.identity)
-                    .map_or_else(|| self.new_tag(context, entry), Ok)?,
-            );
-        }
-        Ok(tags)
     }
 
     #[cold]

@@ -2,16 +2,18 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::block::{Block, PAUSED, record_id, tag_of};
 use super::registry::PAUSE_TAG;
 use super::session::{Demand, Session};
+use super::upkeep::Tags;
 use super::{Memory, Table, damaged};
-use crate::Result;
-use crate::algorithm::{Account, Backdate, Meter, State, Turn, until, with_meter};
+use crate::algorithm::{Account, Backdate, Meter, State, Turn, with_meter};
 use crate::plan::{Entry, NO_LABEL, PerLimit, Plan};
-use crate::store::{Change, Context, Correction, Mode, Part, Stats, Target, Verdict};
+use crate::store::{Change, Context, Correction, Mode, Part, Reading, Stats, Target};
+use crate::{MAX_LIMITS, Result};
 
 /// Where an account's record is, or is to go.
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ impl Place {
         Demand { hash: self.hash, new_slots: self.slot.is_none().into(), heap_words, writes: 1 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn save<const SHARED: bool>(&self, account: &Record<'_, SHARED>) {
         let Some(slot) = self.slot else {
             return account.heap.insert(self.id, &account.state, account.booked);
@@ -48,7 +50,7 @@ fn read_pause<const SHARED: bool>(block: &Block<'_, SHARED>, slot: usize) -> (u6
 }
 
 impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
-    #[inline]
+    #[inline(always)]
     fn load<'a>(
         &'a self,
         entry: &'a Entry,
@@ -72,7 +74,10 @@ impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
         if SHARED && !with_meter!(entry.rule.kind, M => M::is_sound(&state, &block)) {
             return Err(damaged());
         }
-        Ok((Account { rule: &entry.rule, heap: block, state, booked, paused_until, cost }, place))
+        Ok((
+            Account { rule: &entry.rule, heap: block, state, booked, paused_until, cost, accepts_at: 0 },
+            place,
+        ))
     }
 
     /// Makes room for the demands, and gives `true` if that moved the records.
@@ -124,53 +129,70 @@ impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
 }
 
 impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
-    pub(crate) fn decide(&self, context: Context<'_>, parts: &[Part], mode: Mode) -> Result<Verdict> {
-        let (mut session, tags) = self.open(context, parts.iter().map(|part| part.key as u64))?;
+    /// Decides a call, and adds each limit's reading to `readings` if they are wanted.
+    #[inline(always)]
+    pub(crate) fn decide(
+        &self,
+        context: Context<'_>,
+        parts: &[Part],
+        mode: Mode,
+        readings: Option<&mut PerLimit<Reading>>,
+    ) -> Result<Turn> {
+        let mut tags = Tags::default();
+        let mut session = Session::new(self, context.may_block);
+        session.lock_with_tags(context, parts.iter().map(|part| part.key as u64), &mut tags)?;
         loop {
-            let (mut accounts, mut places) = (PerLimit::new(), PerLimit::new());
+            // These are large, and so are filled in place and never moved.
+            let mut accounts = ArrayVec::<_, MAX_LIMITS>::new();
+            let mut places = ArrayVec::<_, MAX_LIMITS>::new();
             for ((entry, &tag), part) in context.plan.entries.iter().zip(&tags).zip(parts) {
                 let (account, place) = session.load(entry, tag, part.key as u64, part.cost)?;
                 accounts.push(account);
                 places.push(place);
             }
-            let turn = Turn::find(&accounts, session.clock, mode)?;
-            if let Some(at) = turn.at.filter(|_| mode != Mode::Peek && parts.iter().any(|part| part.cost > 0))
+            let turn = Turn::find(&mut accounts, session.clock, mode)?;
+            if let Some(at) = turn.at
+                && mode != Mode::Peek
+                && parts.iter().any(|part| part.cost > 0)
             {
                 // A booking moves the time of every limit, so that none lets a call overtake it.
                 let is_charged = |account: &Record<'_, SHARED>| account.cost > 0 || at > turn.now;
-                let charged = accounts.iter().zip(&places).filter(|(account, _)| is_charged(account));
-                let demands: PerLimit<_> =
-                    charged.map(|(account, place)| place.demand(account.words_to_charge(at))).collect();
+                let mut demands = ArrayVec::<_, MAX_LIMITS>::new();
+                for (account, place) in accounts.iter().zip(&places) {
+                    if is_charged(account) {
+                        demands.push(place.demand(account.words_to_charge(at)));
+                    }
+                }
                 if let Some(shortfall) = session.shortfall(&demands)? {
                     drop(accounts);
                     session.make_room(shortfall, &demands)?;
                     continue;
                 }
-                for (account, place) in
-                    accounts.iter_mut().zip(&places).filter(|(account, _)| is_charged(account))
-                {
-                    account.charge(turn.now, at, turn.backdate(mode));
-                    place.save(account);
+                for (account, place) in accounts.iter_mut().zip(&places) {
+                    if is_charged(account) {
+                        account.charge(turn.now, at, turn.backdate(mode));
+                        place.save(account);
+                    }
                 }
                 session.commit();
             }
-            let mut readings = PerLimit::new();
-            for (account, &accepts_at) in accounts.iter().zip(&turn.accepts_at) {
-                readings.push(account.reading(session.clock, turn.now, accepts_at));
+            if let Some(readings) = readings {
+                for account in &accounts {
+                    readings.push(account.reading(turn.clock, turn.now));
+                }
             }
-            let at = turn.at.unwrap_or(turn.now);
-            return Ok(Verdict {
-                allowed: turn.at.is_some(),
-                at,
-                delay: until(session.clock, turn.now, at),
-                readings,
-            });
+            return Ok(turn);
         }
     }
 
     pub(crate) fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {
-        let (mut session, tags) =
-            self.open(context, corrections.iter().map(|correction| correction.key as u64))?;
+        let mut tags = Tags::default();
+        let mut session = Session::new(self, context.may_block);
+        session.lock_with_tags(
+            context,
+            corrections.iter().map(|correction| correction.key as u64),
+            &mut tags,
+        )?;
         let entries = &context.plan.entries;
         loop {
             let mut demands = SmallVec::<[Demand; 4]>::new();
@@ -210,8 +232,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     pub(crate) fn pause(&self, context: Context<'_>, targets: &[Target], duration: u64) -> Result<()> {
-        let mut session =
-            Session::on_keys(self, targets.iter().map(|target| target.key as u64), context.may_block)?;
+        let mut session = Session::new(self, context.may_block);
+        session.lock_keys(targets.iter().map(|target| target.key as u64))?;
         let is_new = |session: &Session<'_, M, SHARED>, hash| {
             targets
                 .iter()
@@ -229,8 +251,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     pub(crate) fn reset(&self, context: Context<'_>, targets: &[Target]) -> Result<()> {
-        let mut session =
-            Session::on_keys(self, targets.iter().map(|target| target.key as u64), context.may_block)?;
+        let mut session = Session::new(self, context.may_block);
+        session.lock_keys(targets.iter().map(|target| target.key as u64))?;
         // Resetting some labels of a key that is paused under all leaves the others paused.
         let still_paused = |session: &Session<'_, M, SHARED>, hash| {
             let end =
@@ -275,7 +297,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     }
 
     pub(crate) fn change_limits(&self, context: Context<'_>, old: &Plan) -> Result<()> {
-        for (entry, tag) in context.plan.entries.iter().zip(self.tags(context)?) {
+        for entry in &context.plan.entries {
+            let tag = self.tag(context, entry)?;
             let (registry, new) = (self.memory.registry(), &entry.rule);
             // A limit that is back in use was last draining at the rate that the registry has.
             let old = old

@@ -178,8 +178,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         }
         let Visit { ref rule, block, state, now, .. } = visit;
         let accepts_at = if allowed { now } else { A::earliest(rule, &state, &block, now, cost) };
-        let account = Account { rule, heap: block, state, booked: false, paused_until: 0, cost };
-        *quick = Quick { hash, at: now, reading: account.reading_by::<A>(clock, now, accepts_at) };
+        let account = Account { rule, heap: block, state, booked: false, paused_until: 0, cost, accepts_at };
+        *quick = Quick { hash, at: now, reading: account.reading_by::<A>(clock, now) };
         Some(allowed)
     }
 
