@@ -3,7 +3,7 @@
 VALKEY_PREFIX := $(CURDIR)/target/valkey
 export PATH := $(PATH):$(VALKEY_PREFIX)/bin
 
-.PHONY: redis-server
+.PHONY: redis-server bench-redis
 
 redis-server:
 	@if [ -n "$$RLIMIT_TEST_SERVER" ]; then "$$RLIMIT_TEST_SERVER" --version; \
@@ -12,3 +12,8 @@ redis-server:
 	elif command -v apt-get; then \
 		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y redis-server; \
 	else echo "Install valkey-server or redis-server, or name one in RLIMIT_TEST_SERVER." >&2; exit 1; fi
+
+test-python bench-python: redis-server
+
+bench-redis: redis-server python .venv/bench.group
+	.venv/bin/python benches/python/redis_store.py

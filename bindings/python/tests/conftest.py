@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 import shutil
@@ -10,18 +11,31 @@ import rlimit
 numbers = itertools.count()
 
 
-@pytest.fixture(scope="session")
-def redis_url(tmp_path_factory):
-    """A server that lasts for the whole run, and that no test disturbs."""
+@contextlib.contextmanager
+def start_redis(folder):
     program = os.environ.get("RLIMIT_TEST_SERVER") or shutil.which("valkey-server") or "redis-server"
-    folder = tmp_path_factory.mktemp("redis")
-    command = [program, "--port", "0", "--unixsocket", folder / "s", "--save", ""]
+    command = [program, "--port", "0", "--unixsocket", folder / "s", "--save", "", "--requirepass", "secret"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
         try:
             assert any(b"ready to accept" in line.lower() for line in server.stdout)
-            yield f"redis+unix://{folder / 's'}?timeout=1m"
+            server.store = f"redis+unix://{folder / 's'}?pass=secret&timeout=1m"
+            yield server
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    """A server that lasts for the whole run, and that no test disturbs."""
+    with start_redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server.store
+
+
+@pytest.fixture
+def own_redis(tmp_path_factory):
+    """The process of a server that a test may stop. Its `store` is its URL."""
+    with start_redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
 
 
 # Each of these gives the options of a new limiter, with state of its own.

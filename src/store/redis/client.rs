@@ -76,12 +76,12 @@ impl Client {
             }
             let mut trips = self.share_out(calls, &mut errands, deadline)?;
             for trip in &mut trips {
-                self.send(calls, trip).map_err(|error| trip.node.failed(&error, false))?;
+                self.send(calls, trip).map_err(|error| trip.node.failed(&error))?;
             }
             for Trip { node, mut connection, errands: sent } in trips {
                 let mut turned_away = Vec::new();
                 for errand in sent {
-                    match errand.receive(&mut connection).map_err(|error| node.failed(&error, false))? {
+                    match errand.receive(&mut connection).map_err(|error| node.failed(&error))? {
                         Value::BulkString(reply) => {
                             replies[errand.index] = reply;
                             // The timeout is on silence, so that a batch may take as long as it needs.
@@ -162,6 +162,11 @@ impl Client {
                     layout.recheck(server, deadline);
                 }
                 Some(Errand { node: Some(target), asking: code == "ASK", ..again })
+            }
+            // The node may be cut off from a cluster that has replaced it.
+            "CLUSTERDOWN" => {
+                layout.recheck(server, deadline);
+                None
             }
             "TRYAGAIN" => Some(again),
             // The script stopped at its first write. Redis 6 puts the code in the middle of the message.

@@ -24,12 +24,23 @@ struct Known {
     /// The first and last slot of each range, and its owner, in order.
     ranges: Vec<(u16, u16, Arc<Node>)>,
     refreshed: Option<Instant>,
+    /// Owners take turns to be asked first, so that one with an old view does not keep us in it.
+    turn: usize,
 }
 
 /// The slot of one of our keys, which has at most one pair of braces and never an empty one.
 pub(super) fn slot(key: &[u8]) -> u16 {
     let hashed = key.split(|byte| b"{}".contains(byte)).nth(1).unwrap_or(key);
     crc16::State::<crc16::XMODEM>::calculate(hashed) % SLOTS
+}
+
+impl Known {
+    fn owners(&self) -> Vec<Arc<Node>> {
+        let mut owners: Vec<_> = self.ranges.iter().map(|range| range.2.clone()).collect();
+        owners.sort_by_key(Arc::as_ptr);
+        owners.dedup_by_key(|node| Arc::as_ptr(node));
+        owners
+    }
 }
 
 impl Layout {
@@ -74,10 +85,7 @@ impl Layout {
             return Ok(vec![self.node(server, &server.endpoints[0])]);
         }
         self.refresh(server, Instant::now() + server.timeout)?;
-        let mut owners: Vec<_> = lock(&self.0).ranges.iter().map(|range| range.2.clone()).collect();
-        owners.sort_by_key(Arc::as_ptr);
-        owners.dedup_by_key(|node| Arc::as_ptr(node));
-        Ok(owners)
+        Ok(lock(&self.0).owners())
     }
 
     /// Acts on a sign that the layout has changed, unless that was done just now. Gives whether it did.
@@ -93,8 +101,11 @@ impl Layout {
 
     /// Asks the known owners, then the URL's nodes, until one tells the layout.
     fn refresh(&self, server: &Arc<Server>, deadline: Instant) -> Result<()> {
-        let mut candidates: Vec<_> = lock(&self.0).ranges.iter().map(|range| range.2.clone()).collect();
-        candidates.dedup_by_key(|node| Arc::as_ptr(node));
+        let mut known = lock(&self.0);
+        let mut candidates = known.owners();
+        known.turn = (known.turn + 1) % candidates.len().max(1);
+        candidates.rotate_left(known.turn);
+        drop(known);
         candidates.extend(server.endpoints.iter().map(|seed| self.node(server, seed)));
         let mut outcome = Ok(());
         for (index, node) in candidates.iter().enumerate() {
@@ -126,10 +137,9 @@ impl Layout {
         ranges.sort_by_key(|range| range.0);
         let mut known = lock(&self.0);
         known.ranges = ranges;
-        // Only this map holds a node that has left the cluster.
-        known
-            .nodes
-            .retain(|endpoint, node| Arc::strong_count(node) > 1 || server.endpoints.contains(endpoint));
+        let owners = known.owners();
+        let is_owner = |node: &Arc<Node>| owners.iter().any(|owner| Arc::ptr_eq(owner, node));
+        known.nodes.retain(|endpoint, node| is_owner(node) || server.endpoints.contains(endpoint));
         Ok(())
     }
 }

@@ -51,13 +51,13 @@ impl Node {
         }
         let start = Instant::now();
         let opened = Connection::open(&self.server, &self.endpoint, deadline);
-        opened.map_err(|error| self.failed(&error, start.elapsed() > SLOW_FAILURE))
+        opened.map_err(|error| self.note_failure(&error, start.elapsed() > SLOW_FAILURE))
     }
 
     /// Runs a command that no other node could take.
     pub(super) fn ask<T: FromRedisValue>(self: &Arc<Self>, command: &Cmd, deadline: Instant) -> Result<T> {
         let mut connection = self.lend(deadline)?;
-        let reply = connection.ask(command).map_err(|error| self.failed(&error, false))?;
+        let reply = connection.ask(command).map_err(|error| self.failed(&error))?;
         self.give_back(connection);
         match reply {
             Value::ServerError(error) => Err(self.refused(&error)),
@@ -82,9 +82,15 @@ impl Node {
         lock(&self.state).idle.clear();
     }
 
-    /// The error for a connection that failed. One that took long starts an outage; a quick one is as cheap to
-    /// repeat as to remember, and that way the first call after a restart works.
-    pub(super) fn failed(self: &Arc<Self>, cause: &io::Error, was_slow: bool) -> Error {
+    /// The error for a connection that broke or fell silent. The idle ones have probably gone the same way.
+    pub(super) fn failed(self: &Arc<Self>, cause: &io::Error) -> Error {
+        self.disconnect();
+        self.note_failure(cause, false)
+    }
+
+    /// A failure that took long starts an outage. A quick one is as cheap to repeat as to remember, and that
+    /// way the first call after a restart works.
+    fn note_failure(self: &Arc<Self>, cause: &io::Error, was_slow: bool) -> Error {
         let timed_out = cause.kind() == io::ErrorKind::TimedOut;
         let error = if timed_out {
             let message = format!("Redis at {} did not answer in {:?}", self.endpoint, self.server.timeout);
@@ -93,7 +99,6 @@ impl Node {
             self.unavailable(cause)
         };
         let mut state = lock(&self.state);
-        state.idle.clear();
         if (timed_out || was_slow) && state.outage.is_none() {
             let node = Arc::downgrade(self);
             let prober = thread::Builder::new().name("rlimit-probe".into()).spawn(move || probe(&node));

@@ -3,8 +3,9 @@
 //! The server runs a script's every definition on each call, so a script is put together from just the
 //! algorithms that a limiter uses.
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use redis::Cmd;
 
 use super::{TICK_NS, node::unexpected_reply};
@@ -65,16 +66,21 @@ pub(super) struct Script {
 
 impl Script {
     /// The script for a verb that works on the plan's limits or, with no plan, on none.
-    pub(super) fn of(verb: Verb, plan: Option<&Plan>) -> &'static Self {
-        static SCRIPTS: [OnceLock<Box<Script>>; VERBS << 6] = [const { OnceLock::new() }; VERBS << 6];
+    pub(super) fn of(verb: Verb, plan: Option<&Plan>) -> Arc<Self> {
+        // A lock here could be inherited by a forked child while it is held.
+        static SCRIPTS: [ArcSwapOption<Script>; VERBS << 6] =
+            [const { ArcSwapOption::const_empty() }; VERBS << 6];
         let entries = plan.iter().flat_map(|plan| &plan.entries);
         let kinds = entries.fold(0, |kinds, entry| kinds | 1 << entry.rule.kind as usize);
-        SCRIPTS[(verb as usize) << 6 | kinds].get_or_init(|| {
+        let kept = &SCRIPTS[(verb as usize) << 6 | kinds];
+        kept.load_full().unwrap_or_else(|| {
             let needed =
                 PIECES.iter().filter(|(_, users)| users.iter().any(|&kind| kinds >> kind as usize & 1 == 1));
             let pieces = [include_str!("lua/keys.lua")].into_iter().chain(needed.map(|piece| piece.0));
             let source: String = pieces.chain(verb.source().iter().copied()).collect();
-            Box::new(Self { hash: redis::Script::new(&source).get_hash().into(), source })
+            let script = Arc::new(Self { hash: redis::Script::new(&source).get_hash().into(), source });
+            kept.store(Some(script.clone()));
+            script
         })
     }
 }
@@ -82,14 +88,14 @@ impl Script {
 /// One run of a script.
 #[derive(Clone)]
 pub(super) struct Call {
-    script: &'static Script,
+    script: Arc<Script>,
     keys: Vec<Vec<u8>>,
     /// Packed as the script unpacks them.
     arguments: Vec<u8>,
 }
 
 impl Call {
-    pub(super) fn new(script: &'static Script, clock: Option<&ManualClock>) -> Self {
+    pub(super) fn new(script: Arc<Script>, clock: Option<&ManualClock>) -> Self {
         let mut call = Self { script, keys: Vec::new(), arguments: Vec::with_capacity(256) };
         call.number(clock.map_or(-1.0, |clock| (clock.now_ns() / TICK_NS) as f64));
         call
@@ -130,7 +136,7 @@ impl Call {
     }
 
     pub(super) fn with_keys(&self, keys: &[Vec<u8>]) -> Self {
-        Self { script: self.script, keys: keys.to_vec(), arguments: self.arguments.clone() }
+        Self { script: self.script.clone(), keys: keys.to_vec(), arguments: self.arguments.clone() }
     }
 
     pub(super) fn first_key(&self) -> &[u8] {
