@@ -86,7 +86,7 @@ fn threads_admit_exactly_the_limit() {
     let server = RedisServer::start();
     for algorithm in ALGORITHMS {
         let (store, admitted) = (Store(server.store()), &counters(1)[0]);
-        let limiter = store.open(Limiter::builder(&format!("100/3000d {algorithm}")));
+        let limiter = store.open(Limiter::builder(format!("100/3000d {algorithm}")));
         let work =
             || (0..25).for_each(|_| _ = admitted.fetch_add(limiter.allow("", 1).unwrap().into(), Relaxed));
         thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(work)));
