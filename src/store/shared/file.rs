@@ -1,10 +1,10 @@
 //! Finding, creating, checking and deleting a shared store's file.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind as IoKind};
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -129,7 +129,11 @@ fn create(path: &Path, max_bytes: u64, boot_id: u128) -> io::Result<()> {
     let [suffix] = sys::random()?;
     let temporary = path.with_extension(format!("{suffix:016x}.tmp"));
     let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&temporary)?;
-    let linked = mapping::format(&file, max_bytes, boot_id).and_then(|()| fs::hard_link(&temporary, path));
+    // The umask may have taken away the owner's own rights.
+    let linked = file
+        .set_permissions(Permissions::from_mode(0o600))
+        .and_then(|()| mapping::format(&file, max_bytes, boot_id))
+        .and_then(|()| fs::hard_link(&temporary, path));
     fs::remove_file(&temporary)?;
     linked.or_else(|error| if error.kind() == IoKind::AlreadyExists { Ok(()) } else { Err(error) })
 }
