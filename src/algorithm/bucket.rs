@@ -120,11 +120,7 @@ impl<const LEAKY: bool> Meter for Bucket<LEAKY> {
         (state.data[1] as i64).unsigned_abs() < 1 << 56
     }
 
-    fn change_rate(old: &Rule, new: &Rule, state: &State, t: u64) -> State {
-        // The time stays, because it tells a leaky bucket which charge was its last.
-        match level_at(old, state, t) {
-            left if left > 0 => with_level(state.time, left + drained_in(new, t - state.time)),
-            _ => with_level(state.time, 0),
-        }
+    fn change_rate(old: &Rule, state: &State, t: u64) -> State {
+        with_level(t, level_at(old, state, t).max(0))
     }
 }

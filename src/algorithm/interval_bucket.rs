@@ -54,7 +54,7 @@ impl Meter for IntervalBucket {
         gains_by(rule, state.time, state.data[0])
     }
 
-    fn change_rate(old: &Rule, _: &Rule, state: &State, t: u64) -> State {
+    fn change_rate(old: &Rule, state: &State, t: u64) -> State {
         State { time: t, data: [missing(old, state, t), 0] }
     }
 }

@@ -104,8 +104,8 @@ pub(crate) trait Meter {
         (state.data[0] | state.data[1]) < 2 * MAX_DEBT
     }
 
-    /// The state that has, at `t` and under `new`, what this one has used under `old`.
-    fn change_rate(_old: &Rule, _new: &Rule, state: &State, _t: u64) -> State {
+    /// The state drained up to `t` at the old rate. It holds for any rate, so each process may do this in turn.
+    fn change_rate(_old: &Rule, state: &State, _t: u64) -> State {
         *state
     }
 

@@ -316,7 +316,7 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
             self.update_records(tag, context.may_block, |block, slot, now| {
                 let (state, booked) = block.read(slot);
                 with_meter!(new.kind, M => if M::is_sound(&state, block) && state.time < now && state != State::default() {
-                    block.write(slot, &M::change_rate(&old, new, &state, now), booked);
+                    block.write(slot, &M::change_rate(&old, &state, now), booked);
                 });
             })?;
             registry.set_rate(tag, new, self.clock.now());

@@ -180,8 +180,9 @@ impl Ledger {
             }
             return;
         }
-        let is_charge = |event: &&(i128, Event)| matches!(event.1, Event::Charge { .. });
-        if self.is_leaky() && self.events.iter().rfind(is_charge).is_some_and(|last| last.0 != charged_at) {
+        // A later charge, booking or change of count closes a leaky bucket's charge.
+        let closes = |(at, event): &(i128, Event)| *at > charged_at && matches!(event, Event::Count(_));
+        if self.is_leaky() && (self.booked > charged_at || self.events.iter().any(closes)) {
             return;
         }
         let spent = if self.booked > now { self.refill(self.count(), charged_at, self.booked) } else { 0 };
@@ -190,7 +191,8 @@ impl Ledger {
 
     pub fn set_limit(&mut self, now: i128, limit: &Limit) {
         if limit.count() != self.limit.count() {
-            self.events.push((now.max(self.booked), Event::Count(limit.count().into())));
+            let at = now.max(self.booked);
+            self.events.push((at, Event::Count(limit.count().into())));
         }
         self.limit = limit.clone();
     }

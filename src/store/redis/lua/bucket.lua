@@ -1,5 +1,5 @@
 -- The smooth token bucket and the leaky bucket. The level at `time` is `a` whole units and `b` periodths of one,
--- with 0 <= b < period. `c` is the time of the last charge, which a change of rate leaves behind `time`.
+-- with 0 <= b < period.
 do
   local MAX_BACKDATE = 2000
 
@@ -33,7 +33,7 @@ do
         whole, part = drain(rule, 0, 0, MAX_BACKDATE)
       end
     end
-    state.time, state.a, state.b, state.c = t, whole + cost, part, t
+    state.time, state.a, state.b = t, whole + cost, part
   end
 
   local function refund(rule, state, at, amount, booked)
@@ -59,7 +59,7 @@ do
   meters[5] = {
     used = used, shrinks_to = shrinks_to, charge = charge, idle_at = idle_at, rebase = rebase, is_leaky = true,
     refund = function(rule, state, at, amount, booked)
-      if at == state.c then refund(rule, state, at, amount, booked) end
+      if at == state.time then refund(rule, state, at, amount, booked) end
     end,
   }
 end
