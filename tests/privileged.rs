@@ -135,7 +135,7 @@ fn on_small_file_system(work: impl FnOnce(&Shared)) {
 
 fn fill_up(store: &Shared) -> std::path::PathBuf {
     let filler = store.folder().join("filler");
-    assert_eq!(fs::write(&filler, vec![1; 4 << 20]).unwrap_err().kind(), io::ErrorKind::StorageFull);
+    assert_eq!(fs::write(&filler, vec![1; 8 << 20]).unwrap_err().kind(), io::ErrorKind::StorageFull);
     filler
 }
 

@@ -1,0 +1,208 @@
+//! The file: its making, its removal, and what may be found in its place.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rlimit::ErrorKind;
+
+use crate::support::Shared;
+use crate::support::process::{Child, eventually};
+
+const VERSION_AT: usize = 8;
+const BOOT_ID_AT: u64 = 16;
+
+/// A store in which the empty key is exhausted, and its file.
+fn used_store() -> (Shared, PathBuf) {
+    let store = Shared::new();
+    assert!(store.limiter("1/day").allow("", 1).unwrap());
+    let file = store.file();
+    (store, file)
+}
+
+fn remove(store: &Shared) -> rlimit::Result<()> {
+    rlimit::remove(Shared::NAME, Some(&store.store()))
+}
+
+#[track_caller]
+fn assert_refused(store: &Shared, file: &Path, cause: &str) {
+    let state = || {
+        (fs::read(file).ok(), fs::symlink_metadata(file).map(|it| (it.ino(), it.mode())).ok(), store.files())
+    };
+    let before = state();
+    let error = store.builder("1/day").build().unwrap_err();
+    let names_it = [cause, file.to_str().unwrap()].iter().all(|part| error.to_string().contains(part));
+    assert!(error.kind() == ErrorKind::StoreUnavailable && names_it, "{error:?}");
+    assert!(state() == before);
+}
+
+#[test]
+fn it_is_private_starts_small_and_grows() {
+    let store = Shared::new();
+    let limiter = store.limiter("5/day");
+    let size = || store.file().metadata().unwrap().len();
+    assert_eq!(store.file().metadata().unwrap().mode() & 0o7777, 0o600);
+    assert!(size() <= 1 << 20);
+    Child::fork(|| (0..100_000).for_each(|key| assert!(limiter.allow(key.to_string(), 5).unwrap()))).join();
+    assert!(size() > 2 << 20);
+    assert!((0..100_000).all(|key| !limiter.allow(key.to_string(), 1).unwrap()));
+}
+
+#[test]
+fn it_holds_no_key() {
+    let store = Shared::new();
+    assert!(store.limiter("1/day").allow("192.0.2.7", 1).unwrap());
+    assert!(!fs::read(store.file()).unwrap().windows(9).any(|bytes| bytes == b"192.0.2.7"));
+}
+
+#[test]
+fn a_strict_umask_does_not_lock_its_owner_out() {
+    let store = Shared::new();
+    Child::fork(|| {
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::umask(0o777) };
+        store.limiter("1/day");
+    })
+    .join();
+    assert_eq!(store.file().metadata().unwrap().mode() & 0o7777, 0o600);
+}
+
+#[test]
+fn remove_deletes_it_and_those_who_use_it_start_afresh_together() {
+    let (store, _) = used_store();
+    let (survivor, manual) = (store.limiter("1/day"), store.limiter_at("1/day", 0));
+    assert!(!survivor.allow("", 1).unwrap() && manual.allow("", 1).unwrap());
+    remove(&store).unwrap();
+    assert!(store.files().is_empty());
+    remove(&store).unwrap();
+    assert!(survivor.allow("", 1).unwrap() && manual.allow("", 1).unwrap());
+    assert!(!store.limiter("1/day").allow("", 1).unwrap());
+}
+
+#[test]
+fn removal_under_traffic_gives_no_error() {
+    let (store, _) = used_store();
+    let limiter = store.builder("1/day").store(&(store.store() + "?timeout=1m")).build().unwrap();
+    std::thread::scope(|scope| {
+        let remover = scope.spawn(|| {
+            for _ in 0..50 {
+                eventually(|| !store.files().is_empty());
+                remove(&store).unwrap();
+            }
+        });
+        let remover = std::sync::Arc::new(remover);
+        for _ in 0..3 {
+            let (remover, limiter) = (remover.clone(), &limiter);
+            scope.spawn(move || {
+                while !remover.is_finished() {
+                    _ = limiter.hit("", 1).unwrap()
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn old_and_new_workers_count_together_soon_after_it_is_unlinked() {
+    let (store, file) = used_store();
+    let old = store.limiter("1/day");
+    assert!(!old.allow("", 1).unwrap());
+    fs::remove_file(file).unwrap();
+    assert!(store.limiter("1/day").allow("new", 1).unwrap());
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(old.allow_many(&["new", ""], 1).unwrap(), [false, true]);
+}
+
+#[test]
+fn closing_or_dropping_lets_go_of_it() {
+    let (store, file) = used_store();
+    let is_open = || {
+        let mut descriptors =
+            fs::read_dir("/proc/self/fd").unwrap().map(|entry| fs::read_link(entry.unwrap().path()));
+        let is_mapped = fs::read_to_string("/proc/self/maps").unwrap().contains(file.to_str().unwrap());
+        is_mapped || descriptors.any(|target| target.is_ok_and(|target| target == file))
+    };
+    let limiter = store.limiter("1/day");
+    assert!(is_open());
+    limiter.close();
+    assert!(!is_open());
+    drop(store.limiter("1/day"));
+    assert!(!is_open());
+}
+
+#[test]
+fn one_from_before_a_reboot_is_replaced() {
+    let (store, file) = used_store();
+    fs::File::options()
+        .write(true)
+        .open(file)
+        .unwrap()
+        .write_all_at(b"an earlier boot!", BOOT_ID_AT)
+        .unwrap();
+    assert_eq!(store.limiter("1/day").allow_many(&["", ""], 1).unwrap(), [true, false]);
+    assert!(!store.limiter("1/day").allow("", 1).unwrap());
+}
+
+#[test]
+fn a_symlink_is_refused_and_not_followed() {
+    let ((_other, target), (store, file)) = (used_store(), used_store());
+    for target in [target.clone(), target.with_extension("absent")] {
+        fs::remove_file(&file).unwrap();
+        symlink(&target, &file).unwrap();
+        assert_refused(&store, &file, "symlink");
+        assert!(remove(&store).is_err() && file.is_symlink());
+    }
+}
+
+#[test]
+fn one_that_others_can_open_is_refused() {
+    let (store, file) = used_store();
+    fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
+    assert_refused(&store, &file, "0600");
+}
+
+#[test]
+fn a_folder_in_its_place_is_refused() {
+    let (store, file) = used_store();
+    fs::remove_file(&file).unwrap();
+    fs::create_dir(&file).unwrap();
+    assert_refused(&store, &file, "regular file");
+}
+
+#[test]
+fn a_missing_folder_is_named() {
+    let store = Shared::new();
+    let error = store.builder("1/day").store(&(store.store() + "/absent")).build().unwrap_err();
+    assert!(error.kind() == ErrorKind::StoreUnavailable && error.to_string().contains("absent"), "{error:?}");
+}
+
+#[test]
+fn a_truncated_one_is_refused_until_it_is_removed() {
+    let (store, file) = used_store();
+    let whole = fs::read(&file).unwrap();
+    for length in [0, 1, 8, 63, 64, 4096, whole.len() / 2, whole.len() - 1] {
+        fs::write(&file, &whole[..length]).unwrap();
+        assert_refused(&store, &file, "truncated");
+    }
+    remove(&store).unwrap();
+    assert!(store.limiter("1/day").allow("", 1).unwrap());
+}
+
+#[test]
+fn a_foreign_one_is_neither_used_nor_removed() {
+    let (store, file) = used_store();
+    for bytes in [b"notes\n".to_vec(), vec![0; 1 << 20]] {
+        fs::write(&file, &bytes).unwrap();
+        assert_refused(&store, &file, "not a rate limiter's");
+        assert!(remove(&store).is_err() && fs::read(&file).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn one_of_another_version_is_refused() {
+    let (store, file) = used_store();
+    let mut bytes = fs::read(&file).unwrap();
+    bytes[VERSION_AT..][..4].copy_from_slice(&77u32.to_ne_bytes());
+    fs::write(&file, bytes).unwrap();
+    assert_refused(&store, &file, "version is 77");
+}
