@@ -191,6 +191,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
             first_reads(self.memory.address(shard), shard.shape.capacity.load(Relaxed) as usize, hash);
         prefetch(controls);
         prefetch(slot);
+        // In a well-filled block, many records lie past the line of their first slot.
+        prefetch(slot.wrapping_add(64));
     }
 
     #[inline(always)]
