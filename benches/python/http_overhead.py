@@ -6,7 +6,6 @@ import itertools
 import logging
 import os
 import random
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,8 +15,9 @@ from typing import Any
 from harness import shared_store
 from http_contenders import ROOMY, fastapi_app, flask_app
 
-ROUNDS = 150
-REQUESTS = 40
+# Many short rounds, since a busy machine interrupts a long one, and so would count against the slower side.
+ROUNDS = 600
+REQUESTS = 10
 HEADERS = {
     "Host": "app.test",
     "User-Agent": "Mozilla/5.0 (X11; Linux x86_64)",
@@ -83,8 +83,8 @@ def batches(clients: int) -> Iterator[list[str]]:
         yield list(itertools.islice(pool, REQUESTS))
 
 
-def measure(drive: Driver, apps: dict[str, Any], clients: int, status: int) -> dict[str, list[float]]:
-    """Each application's time in each round. They take turns, and their answers are checked."""
+def measure(drive: Driver, apps: dict[str, Any], clients: int, status: int) -> dict[str, float]:
+    """Each application's best round. They take turns, and their answers are checked."""
     times: dict[str, list[float]] = {guard: [] for guard in apps}
     for number, addresses in enumerate(itertools.islice(batches(clients), ROUNDS + 1)):
         for guard in random.sample(list(apps), len(apps)):
@@ -94,7 +94,7 @@ def measure(drive: Driver, apps: dict[str, Any], clients: int, status: int) -> d
                 if last_status != status or has_headers == (guard == "bare"):
                     raise SystemExit(f"{guard} answered {last_status} with {headers}")
                 times[guard].append(micros)
-    return times
+    return {guard: min(rounds) for guard, rounds in times.items()}
 
 
 def row(work: str, peer: str, ours: float, theirs: float, target: str = "") -> None:
@@ -107,11 +107,7 @@ def compare(framework: str, peer: str, build: Callable[..., Any], drive: Driver,
     guards = [f"rlimit {place}", f"peer {place}"]
     for clients in (100, 100_000) if place == "middleware" else (100,):
         times = measure(drive, {guard: build(guard, ROOMY) for guard in ["bare", *guards]}, clients, 200)
-        # A round's difference from the bare run beside it is steadier than a difference of medians.
-        ours, theirs = (
-            statistics.median(time - bare for time, bare in zip(times[guard], times["bare"], strict=True))
-            for guard in guards
-        )
+        ours, theirs = (times[guard] - times["bare"] for guard in guards)
         who = "100 clients" if clients == 100 else "each from a new client"
         row(
             f"{framework} {place}: added to a request, {who}",
@@ -121,7 +117,7 @@ def compare(framework: str, peer: str, build: Callable[..., Any], drive: Driver,
             "10x" * (place == "middleware"),
         )
     times = measure(drive, {guard: build(guard, "1/hour") for guard in guards}, REQUESTS, 429)
-    ours, theirs = (statistics.median(times[guard]) for guard in guards)
+    ours, theirs = (times[guard] for guard in guards)
     row(f"{framework} {place}: a whole refusal", peer, ours, theirs)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rlimit import Limiter
-from rlimit._http._native import Clients
+from rlimit._http._native import Clients, StampingSend
 from rlimit._http.exchange import App, Exchange, Receive, Scope, Send
 from rlimit._http.gate import Gate
 from rlimit._http.refusal import Stopped
@@ -65,12 +65,12 @@ class RateLimitMiddleware:
             return await self.app(scope, receive, send)
         gate = self._gate
         request = Request(scope, gate.address) if gate.reads_request else None
-        exchange = Exchange(receive, send)
         try:
-            decision = await gate.admit_async(request, scope, exchange.queue)
+            decision = gate.begin(request, scope)
+            if isinstance(decision, tuple):
+                exchange = Exchange(receive, send)
+                receive = exchange.receive
+                decision = await gate.finish(request, scope, exchange.queue, decision)
         except Stopped as stopped:
-            return await exchange.answer(scope, stopped)
-        if decision is None:
-            return await self.app(scope, receive, send)
-        exchange.decisions.append(decision)
-        return await self.app(scope, exchange.receive, exchange.send)
+            return await Exchange(receive, send).answer(scope, stopped)
+        return await self.app(scope, receive, send if decision is None else StampingSend(decision, send))

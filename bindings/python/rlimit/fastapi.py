@@ -40,8 +40,7 @@ def limit(
     async def rate_limit(connection: HTTPConnection) -> Decision | None:
         exchange: Exchange = connection.scope[_EXCHANGE]
         decision = await gate.admit_async(connection, connection.scope, exchange.queue)
-        if decision is not None:
-            exchange.decisions.append(decision)
+        exchange.stamp(decision)
         return decision
 
     return rate_limit

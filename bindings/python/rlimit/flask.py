@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -37,6 +38,8 @@ def limit(
         gate.on_refusal = lambda request, decision: flask.current_app.ensure_sync(hook)(request, decision)
 
     def decorate(view: View) -> View:
+        is_async = inspect.iscoroutinefunction(view)
+
         @functools.wraps(view)
         def limited(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -47,7 +50,7 @@ def limit(
                     return stopped.response
                 headers, body = stopped.render()
                 return flask.Response(body, stopped.status, headers)
-            return flask.current_app.ensure_sync(view)(*args, **kwargs)
+            return (flask.current_app.ensure_sync(view) if is_async else view)(*args, **kwargs)
 
         return cast(View, limited)
 

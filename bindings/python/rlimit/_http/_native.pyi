@@ -1,15 +1,16 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import Any, final
 
 from rlimit import Decision, Limiter
+from rlimit._http.exchange import Message, Send
 
 __all__ = [
     "Clients",
+    "StampingSend",
     "default_wait",
     "escape_key",
     "fields_to_set",
     "has_hung_up",
-    "stamp_asgi",
     "stamp_wsgi",
 ]
 
@@ -19,12 +20,14 @@ class Clients:
     def of_scope(self, scope: Mapping[str, Any]) -> str: ...
     def of_environ(self, environ: Mapping[str, Any]) -> str: ...
 
+@final
+class StampingSend:
+    def __new__(cls, decision: Decision, send: Send) -> StampingSend: ...
+    def __call__(self, message: Message, /) -> Awaitable[None]: ...
+
 def escape_key(key: str | bytes) -> str | bytes: ...
 def default_wait(limiter: Limiter) -> float: ...
 def has_hung_up(fd: int) -> bool: ...
-def stamp_asgi(
-    decision: Decision, status: int, headers: Iterable[Iterable[bytes]]
-) -> list[tuple[bytes, bytes]]: ...
 def stamp_wsgi(
     decision: Decision, status: str, headers: Iterable[tuple[str, str]]
 ) -> list[tuple[str, str]]: ...

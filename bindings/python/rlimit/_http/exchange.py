@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from rlimit import Decision
-from rlimit._http._native import stamp_asgi
+from rlimit._http._native import StampingSend
 from rlimit._http.refusal import ClientLeft, Stopped
-from rlimit._http.waiting import Turn, unless_gone
+from rlimit._http.waiting import unless_gone
+from rlimit._rlimit import Task
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -17,7 +18,6 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-_STARTS = frozenset({"http.response.start", "websocket.accept", "websocket.http.response.start"})
 # A disconnect comes after the body, so seeing it means holding the body. Past this much, reading stops.
 _MOST_HELD_BYTES = 1 << 20
 _MOST_HELD_MESSAGES = 1000
@@ -26,38 +26,34 @@ _MOST_HELD_MESSAGES = 1000
 class Exchange:
     """Stamps decisions on the response, and hands on whatever was received during a wait."""
 
-    __slots__ = ("_held", "_receive", "_send", "decisions")
+    __slots__ = ("_held", "_receive", "_send")
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive = receive
-        self._send = send
+        self._send: Send = send
         self._held: list[Message] = []
-        self.decisions: list[Decision] = []
 
     async def receive(self) -> Message:
         return self._held.pop(0) if self._held else await self._receive()
 
     def send(self, message: Message) -> Awaitable[None]:
-        if message["type"] in _STARTS:
-            # A copy, since an application may send the same message to every client.
-            message = {**message}
-            for decision in self.decisions:
-                message["headers"] = stamp_asgi(
-                    decision, message.get("status", 101), message.get("headers") or ()
-                )
         return self._send(message)
 
-    def queue(self, turn: Turn) -> Awaitable[Decision]:
-        """Waits for the turn, or raises `ClientLeft`."""
-        return unless_gone(turn, self._disconnect)
+    def stamp(self, decision: Decision | None) -> None:
+        """Has the response carry this decision's fields, unless another's are tighter."""
+        if decision is not None:
+            self._send = StampingSend(decision, self._send)
+
+    def queue(self, task: Task[Decision]) -> Awaitable[Decision]:
+        """Runs a wait, or raises `ClientLeft`."""
+        return unless_gone(task, self._disconnect)
 
     async def answer(self, scope: Scope, stopped: Stopped) -> None:
         """Answers in the application's place."""
-        if stopped.decision is not None:
-            self.decisions.append(stopped.decision)
+        self.stamp(stopped.decision)
         if isinstance(stopped, ClientLeft):
             return
-        send = self.send
+        send = self._send
         if scope["type"] == "websocket":
             if "websocket.http.response" not in (scope.get("extensions") or ()):
                 # All that such a server can do is refuse the handshake with a 403.

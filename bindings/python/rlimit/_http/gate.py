@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
@@ -11,11 +10,11 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 
-from rlimit import Decision, Limiter, RateLimited, StoreError
+from rlimit import Decision, Error, Limiter, RateLimited, StoreError
 from rlimit._http._native import Clients, default_wait, escape_key
 from rlimit._http.options import check_cost, check_function, seconds
 from rlimit._http.refusal import Refused, StoreDown
-from rlimit._http.waiting import Turn
+from rlimit._loop import drive
 from rlimit._rlimit import Task
 
 R = TypeVar("R")
@@ -26,6 +25,10 @@ Key = str | bytes | None
 Cost = int | dict[str, int]
 Proxy = str | IPv4Address | IPv6Address | IPv4Network | IPv6Network
 Call = tuple[Limiter, Any, Cost]
+Hit = Callable[[Limiter, Any, Cost], Decision | Task[Decision]]
+Pending = tuple[Call, Decision | Task[Decision], float]
+"""A call, its refusal or the task that will answer it, and the seconds that it may wait."""
+Queue = Callable[[Task[Decision]], Awaitable[Decision]]
 
 DECISION = "rlimit.decision"
 CHARGES = "rlimit.charges"
@@ -73,62 +76,71 @@ class Gate(Generic[R]):
         self._max_wait = None if max_wait is None else seconds("max_wait", max_wait)
         self.on_refusal = on_refusal
         self.address: Callable[[Record], str] = MethodType(address_of, Clients(_listed(trusted_proxies)))
-        self.reads_request = any(map(callable, (limiter, key, cost, exempt, on_refusal)))
+        self._fixed = None if callable(limiter) or callable(cost) or key or exempt else (limiter, cost)
+        self.reads_request = not self._fixed or on_refusal is not None
 
     def admit(
         self, request: R, record: Record, queue: Callable[[Record, Task[Decision]], Decision]
     ) -> Decision | None:
         """Gives the admission, or None if the request is exempt, or raises `Stopped`.
 
-        `queue` waits for a turn in whatever way lets the interface notice that the client has left.
+        `queue` runs a wait in whatever way lets the interface notice that the client has left.
         """
-        call = self._call(request, record)
-        if call is None:
-            return None
-        limiter, key, cost = call
-        decision = self._charged_already(record, call) if CHARGES in record else None
-        if decision is None:
-            patience = default_wait(limiter) if self._max_wait is None else self._max_wait
-            try:
-                answer = limiter._start_wait(key, cost, patience) if patience else limiter.hit(key, cost)
-                decision = answer if isinstance(answer, Decision) else queue(record, answer)
-            except RateLimited as refused:
-                decision = refused.decision
-            except StoreError as error:
-                raise _store_down(error) from error
+        begun = self.begin(request, record, Limiter.hit)
+        if not isinstance(begun, tuple):
+            return begun
+        call, answer, _ = begun
+        try:
+            decision = answer if isinstance(answer, Decision) else queue(record, answer)
+        except Error as error:
+            decision = _refusal_in(error)
         if decision:
             return self._note(record, call, decision)
         raise Refused(decision, self.on_refusal and self.on_refusal(request, decision))
 
-    async def admit_async(
-        self, request: R, record: Record, queue: Callable[[Turn], Awaitable[Decision]]
-    ) -> Decision | None:
+    async def admit_async(self, request: R, record: Record, queue: Queue) -> Decision | None:
         """`admit` that never blocks the event loop."""
-        call = self._call(request, record)
-        if call is None:
+        begun = self.begin(request, record)
+        return await self.finish(request, record, queue, begun) if isinstance(begun, tuple) else begun
+
+    def begin(self, request: R, record: Record, hit: Hit = Limiter._start_hit) -> Decision | Pending | None:
+        """The usual request's whole way, which needs no coroutine: its admission, or None if it is exempt."""
+        call: Call | None
+        if self._fixed:
+            call = self._fixed[0], self.address(record), self._fixed[1]
+        elif (call := self._call_for(request, record)) is None:
             return None
+        if CHARGES in record and (admitted := self._charged_already(record, call)):
+            return self._note(record, call, admitted)
         limiter, key, cost = call
-        decision = self._charged_already(record, call) if CHARGES in record else None
-        if decision is None:
-            patience = default_wait(limiter) if self._max_wait is None else self._max_wait
-            try:
-                decision = await (_wait(call, patience, queue) if patience else limiter.hit_async(key, cost))
-            except RateLimited as refused:
-                decision = refused.decision
-            except StoreError as error:
-                raise _store_down(error) from error
+        patience = default_wait(limiter) if self._max_wait is None else self._max_wait
+        try:
+            answer = limiter._start_wait(key, cost, patience) if patience else hit(limiter, key, cost)
+        except StoreError as error:
+            answer = _refusal_in(error)
+        if type(answer) is Decision and answer:
+            return self._note(record, call, answer)
+        return call, answer, patience
+
+    async def finish(self, request: R, record: Record, queue: Queue, pending: Pending) -> Decision:
+        """What `begin` left: a wait for the store or for a turn, and any refusal."""
+        call, answer, patience = pending
+        try:
+            decision = (
+                answer if isinstance(answer, Decision) else await (queue if patience else drive)(answer)
+            )
+        except Error as error:
+            decision = _refusal_in(error)
         if decision:
             return self._note(record, call, decision)
         response = self.on_refusal and self.on_refusal(request, decision)
         raise Refused(decision, await response if response and inspect.isawaitable(response) else response)
 
-    def _call(self, request: R, record: Record) -> Call | None:
-        """What to ask of which limiter."""
+    def _call_for(self, request: R, record: Record) -> Call | None:
+        """What to ask of which limiter, by the user's functions."""
         if self._exempt and _is_true(self._exempt(request)):
             return None
         limiter, cost = self._limiter, self._cost
-        if not self.reads_request:
-            return limiter, self.address(record), cost  # type: ignore[return-value]
         given = self._key(request) if self._key else None
         key: object
         if given is None or isinstance(given, (str, bytes)) or not isinstance(given, Mapping):
@@ -154,20 +166,9 @@ class Gate(Generic[R]):
         return next((decision for _, charged, decision in charges if charged == call), None)
 
     def _note(self, record: Record, call: Call, decision: Decision) -> Decision:
-        record[CHARGES] = (*record.get(CHARGES, ()), (self, call, decision))
+        record[CHARGES] = record.get(CHARGES, ()) + ((self, call, decision),)  # noqa: RUF005 (it is faster)
         record[DECISION] = decision
         return decision
-
-
-async def _wait(call: Call, patience: float, queue: Callable[[Turn], Awaitable[Decision]]) -> Decision:
-    """Watches the client, which may read its body, only if there is a turn worth waiting for."""
-    limiter, key, cost = call
-    try:
-        return await limiter.wait_async(key, cost, 0)
-    except RateLimited as not_yet:
-        if not_yet.decision.retry_after > patience:
-            raise
-    return await queue(functools.partial(limiter.wait_async, key, cost, patience))
 
 
 def _checked(limiter: object) -> Limiter:
@@ -198,7 +199,10 @@ def _listed(proxies: Proxy | Iterable[Proxy] | None) -> list[str]:
     return [text for item in items for text in str(item).replace(",", " ").split()]
 
 
-def _store_down(error: StoreError) -> StoreDown:
+def _refusal_in(error: Error) -> Decision:
+    """The refusal of a wait that gave up. A store's error is raised as the answer to give."""
+    if isinstance(error, RateLimited):
+        return error.decision
     if _log_limiter.allow():
         _logger.error("Answering 503, because the rate limiter's store failed: %s", error)
-    return StoreDown()
+    raise StoreDown from error

@@ -5,43 +5,49 @@ from __future__ import annotations
 import asyncio
 import math
 import select
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from rlimit import Decision
 from rlimit._http._native import has_hung_up
 from rlimit._http.refusal import ClientLeft
+from rlimit._loop import drive
 from rlimit._rlimit import Doorbell, Task
 
-Turn = Callable[[], Coroutine[Any, Any, Decision]]
-
 _SOCKET_CHECK_SECONDS = 0.05
+# A refusal, or a word from Redis, comes sooner than this, and watching a client may mean reading its body.
+_UNWATCHED_SECONDS = 0.01
 
 
-async def unless_gone(turn: Turn, gone: Callable[[], Awaitable[None]]) -> Decision:
-    """Waits for the turn. If `gone` returns first, the wait is cancelled, which frees its place."""
-    waiting, watching = asyncio.ensure_future(turn()), asyncio.ensure_future(gone())
+async def unless_gone(task: Task[Decision], gone: Callable[[], Awaitable[None]]) -> Decision:
+    """Runs a wait. If `gone` returns first, the wait is cancelled, which frees its place."""
+    waiting = asyncio.ensure_future(drive(task))
+    running: list[asyncio.Future[Any]] = [waiting]
     try:
-        await asyncio.wait((waiting, watching), return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(running, timeout=_UNWATCHED_SECONDS)
+        if waiting.done():
+            return waiting.result()
+        running.append(asyncio.ensure_future(gone()))
+        await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        waiting.cancel()
-        watching.cancel()
+        for future in running:
+            future.cancel()
     # The application must not call `receive` while the watcher is still in it.
-    await asyncio.wait((waiting, watching))
+    await asyncio.wait(running)
     if waiting.cancelled():
-        watching.result()
+        running[1].result()
         raise ClientLeft
     return waiting.result()
 
 
-async def while_connected(environ: Mapping[str, Any], turn: Turn) -> Decision:
+async def while_connected(environ: Mapping[str, Any], task: Task[Decision]) -> Decision:
     """Waits for the turn of an async view under WSGI."""
 
     async def gone() -> None:
         while not _has_left(environ):
             await asyncio.sleep(_SOCKET_CHECK_SECONDS)
 
-    return await unless_gone(turn, gone)
+    return await unless_gone(task, gone)
 
 
 def block_while_connected(environ: Mapping[str, Any], task: Task[Decision]) -> Decision:

@@ -23,11 +23,11 @@ const QUEUE_SLACK_SECONDS: f64 = 1.0;
 pub(crate) fn register(py: Python<'_>) -> PyResult<()> {
     let module = PyModule::new(py, MODULE)?;
     module.add_class::<clients::Clients>()?;
+    module.add_class::<stamp::StampingSend>()?;
     module.add_function(wrap_pyfunction!(clients::escape_key, &module)?)?;
     module.add_function(wrap_pyfunction!(default_wait, &module)?)?;
     module.add_function(wrap_pyfunction!(has_hung_up, &module)?)?;
     module.add_function(wrap_pyfunction!(stamp::fields_to_set, &module)?)?;
-    module.add_function(wrap_pyfunction!(stamp::stamp_asgi, &module)?)?;
     module.add_function(wrap_pyfunction!(stamp::stamp_wsgi, &module)?)?;
     py.import("sys")?.getattr("modules")?.set_item(MODULE, module)
 }

@@ -2,11 +2,14 @@
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::fields::{Existing, Fields, NAMES};
 use super::{bytes_of, for_each_header};
 use crate::decision::Decision;
+
+const STARTS: [&str; 3] = ["http.response.start", "websocket.accept", "websocket.http.response.start"];
 
 /// How an interface spells a header.
 #[derive(Clone, Copy)]
@@ -33,14 +36,44 @@ impl Spelling {
     }
 }
 
-/// A new list of ASGI headers, with the fields of the tightest limit.
-#[pyfunction]
-pub(super) fn stamp_asgi<'py>(
-    decision: &Bound<'py, Decision>,
-    status: u16,
-    headers: &Bound<'py, PyAny>,
-) -> PyResult<Bound<'py, PyList>> {
-    Ok(stamp(decision, || status == 429, headers, Spelling::Asgi)?.0)
+/// An ASGI `send` that gives the start of a response the fields of the tightest limit.
+#[pyclass(frozen, module = "rlimit._http._native")]
+pub(super) struct StampingSend {
+    decision: Py<Decision>,
+    send: Py<PyAny>,
+}
+
+#[pymethods]
+impl StampingSend {
+    #[new]
+    fn new(decision: Py<Decision>, send: Py<PyAny>) -> Self {
+        Self { decision, send }
+    }
+
+    #[pyo3(signature = (message, /))]
+    fn __call__<'py>(&self, message: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, send) = (message.py(), self.send.bind(message.py()));
+        let kind = message.get_item(intern!(py, "type"))?;
+        if !STARTS.contains(&kind.cast::<PyString>()?.to_str()?) {
+            return send.call1((message,));
+        }
+        // A copy, since an application may send the same message to every client.
+        let start = PyDict::new(py);
+        start.update(message.cast()?)?;
+        let is_refusal = || {
+            let status = start.get_item(intern!(py, "status")).ok().flatten();
+            status.is_some_and(|status| status.eq(429).unwrap_or(false))
+        };
+        let headers = start.get_item(intern!(py, "headers"))?.filter(|headers| !headers.is_none());
+        let headers = headers.unwrap_or_else(|| PyTuple::empty(py).into_any());
+        let (stamped, _) = stamp(self.decision.bind(py), is_refusal, &headers, Spelling::Asgi)?;
+        start.set_item(intern!(py, "headers"), stamped)?;
+        send.call1((start,))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.send)
+    }
 }
 
 /// A new list of WSGI headers, with the fields of the tightest limit.
