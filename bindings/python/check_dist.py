@@ -11,12 +11,13 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CHECK = """
-import importlib.metadata, importlib.resources, sys, rlimit
+PACKAGE_FILES = {path.name for path in (ROOT / "bindings/python/rlimit").glob("*.py*")} | {"py.typed"}
+CHECK = f"""
+import importlib.metadata, os, sys, rlimit
 assert rlimit.__file__.startswith(sys.prefix), rlimit.__file__
 assert rlimit.__version__ == importlib.metadata.version("librlimit")
-assert all((importlib.resources.files(rlimit) / name).is_file() for name in ["py.typed", "_rlimit.pyi"])
-assert rlimit.Limiter("1/s", name="check", store="redis://localhost") and rlimit.wsgi.RateLimitMiddleware
+assert {PACKAGE_FILES} <= set(os.listdir(rlimit.__path__[0]))
+rlimit.Limiter("1/s", name="check", store="redis://localhost")  # built with Redis; this does not connect
 """
 # These builds check what the packages hold, so they need not be optimised.
 BUILD_QUICKLY = {
