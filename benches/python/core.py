@@ -1,6 +1,7 @@
 """The Python module beside its peers. Arguments choose some of: calls, memory, waiting, shared."""
 
 import asyncio
+import itertools
 import subprocess
 import sys
 import time
@@ -95,33 +96,59 @@ def memory():
     )
 
 
-def pace(statement, waiters=1):
-    """The calls a second that `waiters` get through 1000/s, over two seconds."""
-    limiter = rlimit.Limiter("1000/s leaky_bucket")
+def pace(verb, waiters):
+    """The calls a second that `waiters` get through 1000/s, over two seconds, and the stalls.
+
+    A stall is a gap of over 3 ms, as on a busy machine. The limiter does not make up for it, by design.
+    """
+    limiter, times = rlimit.Limiter("1000/s leaky_bucket"), []
 
     async def task():
         for _ in range(2000 // waiters):
             await limiter.wait_async()
+            times.append(time.perf_counter())
 
     async def tasks():
         await asyncio.gather(*(task() for _ in range(waiters)))
 
-    limiter.wait()
-    start = time.perf_counter()
-    asyncio.run(tasks()) if statement == "wait_async" else [limiter.wait() for _ in range(2000)]
-    return 2000 / (time.perf_counter() - start)
+    if verb == "wait_async":
+        asyncio.run(tasks())
+    else:
+        times = [limiter.wait() and time.perf_counter() for _ in range(2000)]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
+    return len(gaps) / sum(gaps), sum(gap > 0.003 for gap in gaps)
 
 
-def crowd(size):
-    """The time for each waiter to queue, be woken in its turn and leave. The clock is manual."""
+def crowd(size, make_wait):
+    """The CPU time for each task to queue, be woken in its turn and leave."""
 
     async def run():
-        limiter = rlimit.Limiter("1/s leaky_bucket", clock=rlimit.ManualClock())
-        start = time.perf_counter_ns()
-        await asyncio.gather(*(limiter.wait_async() for _ in range(size)))
-        return (time.perf_counter_ns() - start) / size
+        wait, start = make_wait(), time.process_time_ns()
+        await asyncio.gather(*(wait() for _ in range(size)))
+        return (time.process_time_ns() - start) / size
 
     return lambda: asyncio.run(run())
+
+
+def limiter_queue():
+    return rlimit.Limiter("1/s leaky_bucket", clock=rlimit.ManualClock()).wait_async
+
+
+def lock_queue():
+    """Shows how much of any growth is asyncio's own, and the garbage collector's."""
+    lock = asyncio.Lock()
+
+    async def wait():
+        async with lock:
+            await asyncio.sleep(0)
+
+    return wait
+
+
+def crowd_rows():
+    for name, queue in {"`wait_async`, manual clock": limiter_queue, "`asyncio.Lock`": lock_queue}.items():
+        few, many = race(crowd(10_000, queue), crowd(100_000, queue), rounds=2)
+        yield name, duration(few), duration(many), f"{many / few:.2f}"
 
 
 def waiting():
@@ -134,14 +161,14 @@ def waiting():
     print_table("Waiting", COMPARISON, map(no_wait, ["token_bucket", "sliding_window"]))
     rows = []
     for verb, waiters in [("wait", 1), ("wait_async", 1), ("wait_async", 100)]:
-        rate = max(pace(verb, waiters) for _ in range(2))
-        rows.append((f"`{verb}`", waiters, f"{rate:.1f}", f"{rate / 10 - 100:+.2f}%", "1%"))
+        rate, stalls = max(pace(verb, waiters) for _ in range(2))
+        rows.append((f"`{verb}`", waiters, f"{rate:.1f}", f"{rate / 10 - 100:+.2f}%", "1%", stalls))
     print_table(
-        "The pace of 1000/s leaky_bucket", ["verb", "waiters", "calls a second", "error", "target"], rows
+        "The pace of 1000/s leaky_bucket",
+        ["verb", "waiters", "calls a second", "error", "target", "stalls"],
+        rows,
     )
-    few, many = race(crowd(10_000), crowd(100_000), rounds=3)
-    header = ["each of 10,000", "each of 100,000", "ratio", "target"]
-    print_table("Queued tasks", header, [(duration(few), duration(many), f"{many / few:.2f}", "1")])
+    print_table("CPU time for each queued task", ["queue", "of 10,000", "of 100,000", "ratio"], crowd_rows())
 
 
 def shared_rows(store, url):
@@ -151,9 +178,10 @@ def shared_rows(store, url):
         bucket = pyrate_limiter.MultiprocessBucket.init(
             [pyrate_limiter.Rate(count, pyrate_limiter.Duration.HOUR)]
         )
-        theirs = loop(
-            "limiter.try_acquire(blocking=False)", range(200), limiter=pyrate_limiter.Limiter(bucket)
-        )
+        peer = pyrate_limiter.Limiter(bucket)
+        # Its clean-up thread starts by taking the lock, and meanwhile calls fail without looking at the bucket.
+        time.sleep(0.5)
+        theirs = loop("limiter.try_acquire(blocking=False)", range(200), limiter=peer)
         ours = loop("limiter.hit()", range(2000), limiter=limiter)
         yield compare(f"`hit`, one key, {traffic}", ours, "pyrate-limiter, multiprocess", theirs, rounds=5)
         ours, theirs = loop("limiter.hit(key)", keys, limiter=limiter), moving_window(count, keys, url)

@@ -1,4 +1,4 @@
-"""Installs the wheel, the sdist and the git repository, each in a new venv outside the checkout, and uses them.
+"""Installs the wheel, the sdist and the git repository, each in a new venv elsewhere, and uses them.
 
 The arguments are the interpreters to try. The default is 3.10 and the newest, from PATH or pyenv.
 """
@@ -11,12 +11,16 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PACKAGE_FILES = {path.name for path in (ROOT / "bindings/python/rlimit").glob("*.py*")} | {"py.typed"}
+PACKAGE = ROOT / "bindings" / "python" / "rlimit"
+FILES = [
+    str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyi", ".typed")
+]
 CHECK = f"""
 import importlib.metadata, os, sys, rlimit
 assert rlimit.__file__.startswith(sys.prefix), rlimit.__file__
 assert rlimit.__version__ == importlib.metadata.version("librlimit")
-assert {PACKAGE_FILES} <= set(os.listdir(rlimit.__path__[0]))
+for name in {FILES}:
+    os.stat(os.path.join(rlimit.__path__[0], name))
 rlimit.Limiter("1/s", name="check", store="redis://localhost")  # built with Redis; this does not connect
 """
 # These builds check what the packages hold, so they need not be optimised.
