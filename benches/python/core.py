@@ -179,7 +179,7 @@ def shared_rows(store, url):
             [pyrate_limiter.Rate(count, pyrate_limiter.Duration.HOUR)]
         )
         peer = pyrate_limiter.Limiter(bucket)
-        # Its clean-up thread starts by taking the lock, and meanwhile calls fail without looking at the bucket.
+        # Its clean-up thread starts by taking the lock, and meanwhile calls fail without doing the work.
         time.sleep(0.5)
         theirs = loop("limiter.try_acquire(blocking=False)", range(200), limiter=peer)
         ours = loop("limiter.hit()", range(2000), limiter=limiter)

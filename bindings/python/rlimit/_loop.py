@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextvars import Context
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -19,7 +20,8 @@ class _Porter:
         self.loop = loop  # so that no other loop can take its id()
         self.sleepers: Sleepers = {}
         self.doorbell = Doorbell()
-        loop.add_reader(self.doorbell.fileno(), self._answer)
+        # In a new context, or the loop would keep the first caller's variables for as long as it runs.
+        Context().run(loop.add_reader, self.doorbell.fileno(), self._answer)
 
     def _answer(self) -> None:
         for number in self.doorbell.answer():

@@ -14,6 +14,16 @@ if TYPE_CHECKING:
     Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _is_on_event_loop() -> bool:
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Throttle:
     """What `Limiter.throttle` returns. Any number of functions, blocks, threads and tasks may share one."""
 
@@ -76,11 +86,17 @@ class Throttle:
                 except BaseException as error:
                     step = inner.athrow(error)
 
+        def disguised_coroutine(*args: Any, **kwargs: Any) -> Any:
+            # Another decorator hides an `async def`. On a loop it must be passing the coroutine on, but
+            # elsewhere it may run that itself.
+            return (coroutine if _is_on_event_loop() else plain)(*args, **kwargs)
+
         # The wrapper is of the function's own kind, since frameworks look at that to know how to call it.
-        kinds: list[tuple[Callable[[object], bool], Callable[..., Any]]] = [
+        kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
             (inspect.iscoroutinefunction, coroutine),
             (inspect.isasyncgenfunction, async_generator),
             (inspect.isgeneratorfunction, generator),
+            (lambda outer: inspect.iscoroutinefunction(inspect.unwrap(outer)), disguised_coroutine),
         ]
         called = (function, type(function).__call__)
         wrapper = next((wrapper for is_kind, wrapper in kinds if any(map(is_kind, called))), plain)

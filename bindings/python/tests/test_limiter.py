@@ -8,6 +8,7 @@ import math
 import pickle
 import subprocess
 import sys
+import sysconfig
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,3 +169,8 @@ def test_importing_and_calling_load_no_other_library():
     output = subprocess.check_output([sys.executable, "-S", "-c", script, *sys.path], text=True)
     assert output.split() == []
     assert not hasattr(rlimit, "tornado")
+
+
+def test_the_gil_stays_off_in_a_free_threaded_python():
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    assert has_gil != bool(sysconfig.get_config_var("Py_GIL_DISABLED"))

@@ -55,6 +55,22 @@ def test_whatever_gives_a_coroutine_is_awaited(limiter, clock):
         assert (asyncio.run(function(number)), clock.now_ns) == (number, number * SECOND)
 
 
+def test_an_async_def_under_another_decorator_never_blocks_the_loop():
+    limiter = Limiter("1/day")
+
+    async def fetch():
+        return "page"
+
+    passes_it_on = limiter.throttle()(functools.wraps(fetch)(lambda: fetch()))
+    runs_it = limiter.throttle()(functools.wraps(fetch)(lambda: asyncio.run(fetch())))
+
+    async def run():
+        asyncio.get_running_loop().call_soon(limiter.reset)
+        return await passes_it_on()
+
+    assert [runs_it(), asyncio.run(run()), limiter.allow()] == ["page", "page", False]
+
+
 def test_a_generator_waits_once_when_it_starts(limiter, clock):
     @limiter.throttle()
     def pages():
