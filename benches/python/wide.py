@@ -1,4 +1,7 @@
-"""Every verb, algorithm and store, sync and async; shapes of traffic; building a limiter; and the import."""
+"""Every verb, algorithm and store, sync and async; shapes of traffic; building a limiter; and the import.
+
+Arguments choose some of: memory, shared, redis, traffic, start-up.
+"""
 
 import itertools
 import random
@@ -93,18 +96,21 @@ def start_up_rows(stores):
         yield f"`import {module}`", duration(time)
 
 
+def table(part, stores):
+    if part == "traffic":
+        header = ["traffic", "allow, memory", "hit, memory", "allow, shared", "hit, shared"]
+        return "Shapes of traffic", header, traffic_rows(["memory", stores["shared"]])
+    if part == "start-up":
+        return "Start-up", ["work", "time"], start_up_rows(stores)
+    keys = ipv4_keys(64, 128) if part == "redis" else ipv4_keys(1000, 10_000)
+    return f"Each verb, {part}", ["verb", *ALGORITHMS], (verb_row(verb, stores[part], keys) for verb in VERBS)
+
+
 def main():
     with shared_store() as shared, redis_server() as url:
         stores = {"memory": "memory", "shared": shared, "redis": url}
-        stores = {title: stores[title] for title in sys.argv[1:] or stores}
-        for title, store in stores.items():
-            keys = ipv4_keys(100, 200) if title == "redis" else ipv4_keys(1000, 10_000)
-            print_table(
-                f"Each verb, {title}", ["verb", *ALGORITHMS], (verb_row(verb, store, keys) for verb in VERBS)
-            )
-        header = ["traffic", "allow, memory", "hit, memory", "allow, shared", "hit, shared"]
-        print_table("Shapes of traffic", header, traffic_rows(["memory", shared]))
-        print_table("Start-up", ["work", "time"], start_up_rows(stores))
+        for part in sys.argv[1:] or [*stores, "traffic", "start-up"]:
+            print_table(*table(part, stores))
 
 
 if __name__ == "__main__":

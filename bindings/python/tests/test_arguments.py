@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import gc
 import inspect
 import math
 import sys
@@ -177,7 +178,12 @@ def test_bad_options(options, error, message):
 def test_calls_keep_no_references():
     limiter, key, cost = Limiter("1000000/day"), "".join(["k", "ey"]), int("1000")
     watched = (limiter, key, cost, type(limiter.hit()))
-    before = [sys.getrefcount(value) for value in watched]
+
+    def counts():
+        gc.collect()  # without a GIL, this adds up each thread's own count for a class
+        return [sys.getrefcount(value) for value in watched]
+
+    before = counts()
     for _ in range(2000):
         limiter.allow(key, cost), limiter.hit(key, cost=cost), limiter.allow_many([key], cost)
-    assert [sys.getrefcount(value) for value in watched] == before
+    assert counts() == before
