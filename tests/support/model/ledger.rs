@@ -79,7 +79,10 @@ impl Ledger {
                 Event::Charge { cost, exact, .. } => {
                     level = drain(level, count, at, exact) + cost * self.period()
                 }
-                Event::Refund(amount) => level = (drain(level, count, at, false) - amount).max(0),
+                Event::Refund(amount) => {
+                    level = drain(level, count, at, level < 0);
+                    level -= amount.min(level.max(0));
+                }
                 Event::Count(new) => (level, count) = (drain(level, count, at, false), new),
             }
         }

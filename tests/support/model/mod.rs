@@ -156,7 +156,7 @@ impl Model {
                 return Err(ErrorKind::Range);
             }
             self.now = from;
-            for part in parts.iter_mut().filter(|_| !is_free) {
+            for part in parts.iter_mut().filter(|part| part.cost > 0 || !is_free && turn > from) {
                 part.ledger.charge(turn, id, part.cost, waited);
                 self.check_reach(&part.ledger, part.cost)?;
             }
@@ -231,7 +231,10 @@ impl Model {
                 let at = self.now.max(ledger.booked);
                 ledger.charge(at, id, extra, false);
                 self.check_reach(ledger, extra)?;
-                bill.charges.push((at, extra));
+                match bill.charges.iter_mut().find(|charge| charge.0 == at) {
+                    Some(charge) => charge.1 += extra,
+                    None => bill.charges.push((at, extra)),
+                }
             } else {
                 ledger.refund(self.now, id, &mut bill.charges, -extra);
             }
