@@ -59,3 +59,9 @@ static inline uint64_t remaining(const rlimit_limiter *limiter, const char *key)
     OK(rlimit_peek(limiter, key, strlen(key), 0, &decision));
     return decision.remaining;
 }
+
+// A child abandons its copy of the parent's locks, queues and threads. Valgrind counts no leaks at an exec.
+static inline void end_child(void) {
+    execlp("true", "true", (char *)NULL);
+    _exit(1);
+}

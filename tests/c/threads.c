@@ -31,7 +31,7 @@ static void in_child(void) {
     CHECK(got.allowed);
     OK(rlimit_peek(limiter, KEY("threads"), 1, &got));
     EQUAL(rlimit_hit(limiter, NULL, 1, 1, &got), LIBRLIMIT_ERROR_NULL);
-    _exit(0);
+    end_child();
 }
 
 int main(int argc, char **argv) {

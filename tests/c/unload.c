@@ -38,7 +38,7 @@ int main(int argc, char **argv) {
         pthread_t thread;
         EQUAL(pthread_create(&thread, NULL, use_and_close, NULL), 0);
         pthread_join(thread, NULL);
-        if (fork() == 0) _exit(0);
+        if (fork() == 0) end_child();
         int status;
         CHECK(wait(&status) > 0 && status == 0);
     }

@@ -44,9 +44,8 @@ for test in cases verbs errors tasks threads unload; do
 done
 ${CXX:-c++} -std=c++17 tests/cpp/wrapper.cpp $flags -o checked/wrapper
 echo "under valgrind:"
-# A forked child leaves its copy of what other threads held, by design, so only parents are checked for leaks.
-RUNNER="valgrind -q --fair-sched=yes --error-exitcode=99 --leak-check=full --show-leak-kinds=definite
-    --errors-for-leak-kinds=definite" tests/c/on_each_store.sh checked/*
+RUNNER="valgrind -q --fair-sched=yes --error-exitcode=99 --exit-on-first-error=yes --leak-check=full
+    --show-leak-kinds=definite --errors-for-leak-kinds=definite" tests/c/on_each_store.sh checked/*
 
 # Valgrind does not see stack objects that are used after their scope, which is the wrapper's risk.
 ${CXX:-c++} -std=c++17 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all tests/cpp/wrapper.cpp $flags -o wrapper

@@ -29,6 +29,12 @@ def figures(process):
     return tuple(map(int, re.fullmatch(r"admitted (\d+), remaining (\d+)\n", output).groups()))
 
 
+def the_module_does_not_pose_as_the_library():
+    command = ["readelf", "--wide", "--dynamic", "--dyn-syms", rlimit._rlimit.__file__]
+    listing = subprocess.check_output(command, text=True)
+    assert "PyInit__rlimit" in listing and "librlimit.so" not in listing and "rlimit_allow" not in listing
+
+
 def each_reports_a_bad_limit():
     for language, program in PROGRAMS.items():
         process = start(program, 1, "50 pre minute")
@@ -57,6 +63,7 @@ def together_they_get_exactly_the_budget(limiter):
 
 try:
     limiter = rlimit.Limiter(LIMITS, name=NAME)
+    the_module_does_not_pose_as_the_library()
     each_reports_a_bad_limit()
     each_sees_what_the_others_spent(limiter)
     together_they_get_exactly_the_budget(limiter)
