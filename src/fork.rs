@@ -1,8 +1,9 @@
 //! Keeps limiters working in a forked child, which has the parent's memory but only one of its threads.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -20,7 +21,8 @@ static WATCHERS: Mutex<BTreeMap<usize, &'static dyn ForkAware>> = Mutex::new(BTr
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static FORKING: RefCell<Option<Watchers>> = const { RefCell::new(None) };
+    // With no destructor, it is still there for a fork in an exit handler.
+    static FORKING: Cell<Option<ManuallyDrop<Watchers>>> = const { Cell::new(None) };
 }
 
 /// Locks a mutex whose data stays valid if a holder panics.
@@ -51,11 +53,11 @@ fn install_handlers() {
     extern "C" fn before() {
         let watchers = Watchers(lock(&WATCHERS));
         watchers.0.values().for_each(|watcher| watcher.before_fork());
-        FORKING.set(Some(watchers));
+        FORKING.set(Some(ManuallyDrop::new(watchers)));
     }
     extern "C" fn after<const IN_CHILD: bool>() {
         FORKS.fetch_add(IN_CHILD.into(), Relaxed);
-        if let Some(watchers) = FORKING.take() {
+        if let Some(watchers) = FORKING.take().map(ManuallyDrop::into_inner) {
             watchers.0.values().for_each(|watcher| watcher.after_fork(IN_CHILD));
         }
     }

@@ -34,6 +34,26 @@ static void in_child(void) {
     end_child();
 }
 
+// Threads and programs call from their destructors, after the library's own thread-local values have gone.
+static void call_and_fork(void *unused) {
+    (void)unused;
+    EQUAL(remaining(limiter, "threads"), 0);
+    if (fork() == 0) end_child();
+    int status;
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
+static void *end_with_a_call(void *key) {
+    call_and_fork(NULL);
+    pthread_setspecific(*(pthread_key_t *)key, key);
+    return NULL;
+}
+
+static void at_exit(void) {
+    call_and_fork(NULL);
+    rlimit_free(limiter);
+}
+
 int main(int argc, char **argv) {
     take_store(argc, argv);
     limiter = open_limiter("1000/hour", NULL);
@@ -50,6 +70,11 @@ int main(int argc, char **argv) {
     }
     EQUAL(total, 1000);
     EQUAL(remaining(limiter, "children"), strcmp(store, "memory") == 0 ? 1000 : 1000 - FORKS);
-    rlimit_free(limiter);
+
+    pthread_key_t key;
+    EQUAL(pthread_key_create(&key, call_and_fork), 0);
+    EQUAL(pthread_create(&threads[0], NULL, end_with_a_call, &key), 0);
+    pthread_join(threads[0], NULL);
+    atexit(at_exit);
     return 0;
 }
