@@ -1,18 +1,20 @@
 # The C library: installing it, and its examples, tests and benchmarks in C, C++ and other languages.
 
 PREFIX ?= /usr/local
+# Not every shell expands the ~ in PREFIX=~/.local.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 LOG_DATA ?= ../shared/data
 PYTHON ?= python3
 
-RELEASE_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target)/release)
+RELEASE_DIR := $(or $(CARGO_TARGET_DIR),target)/release
 C_VERSION := $(shell sed -n 's/.*define LIBRLIMIT_VERSION "\(.*\)"/\1/p' include/rlimit.h)
 C_SONAME := $(shell sed -n 's/^const SONAME.*"\(.*\)";/\1/p' build.rs)
 C_BUILD := build/c
 C_FLAGS := -O2 -g -Wall -Wextra -pedantic -Werror -pthread -Iinclude -I$(C_BUILD)
-C_LINK := -L$(RELEASE_DIR) -Wl,--as-needed -lrlimit -ldl -Wl,-rpath,$(RELEASE_DIR)
+C_LINK := -L$(RELEASE_DIR) -Wl,--as-needed -lrlimit -ldl -Wl,-rpath,"$(abspath $(RELEASE_DIR))"
 C_TESTS := $(addprefix $(C_BUILD)/tests/,c/cases c/verbs c/errors c/tasks c/threads c/unload cpp/wrapper)
 
 .PHONY: install uninstall header run-c test-c test-c-data test-install test-languages test-package bench-c \
@@ -93,7 +95,7 @@ test-package:
 	cargo package --package librlimit --allow-dirty
 
 .PHONY: languages
-languages: release python
+languages: release
 	$(call need,command -v pkg-config && command -v go,pkg-config golang-go)
 	$(call need,command -v npm,nodejs npm)
 	$(call need,command -v javac,default-jdk-headless)
@@ -103,7 +105,7 @@ languages: release python
 	cd examples/node && npm install --silent --no-audit --no-fund --no-package-lock
 	javac -Xlint:all,-path -Werror -cp $(JNA_JAR) -d $(C_BUILD)/java examples/java/*.java
 
-test-languages: languages $(C_BUILD)/examples/c/spend $(C_BUILD)/examples/cpp/spend
+test-languages: languages python $(C_BUILD)/examples/c/spend $(C_BUILD)/examples/cpp/spend
 	cd examples/go && test -z "$$(gofmt -l . | tee /dev/stderr)" && $(C_STAGED) go vet ./...
 	$(C_STAGED) CLASSPATH=$(JNA_JAR):$(C_BUILD)/java .venv/bin/python tests/languages/one_budget.py
 

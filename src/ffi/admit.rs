@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::answer::{Answer, answer_of, rlimit_decision};
 use super::handle::{decide, rlimit_limiter, run};
 use super::input::{self, required};
-use super::status::{Result, rlimit_status};
+use super::status::{Result, guard, rlimit_status};
 use crate::store::Mode;
 use crate::{Cost, Key, Limiter};
 
@@ -24,13 +24,10 @@ pub unsafe extern "C" fn rlimit_allow(
     key_len: usize,
     cost: u64,
 ) -> c_int {
-    let mut allowed = false;
-    run(limiter, |limiter| {
-        // SAFETY: by the contract.
-        allowed = limiter.allow(unsafe { input::key(key, key_len) }?, cost)?;
-        Ok(())
-    });
-    allowed.into()
+    let Some(handle) = limiter else { return 0 };
+    // SAFETY: by the contract.
+    let allowed = guard(|| Ok(handle.limiter.allow(unsafe { input::key(key, key_len) }?, cost)?));
+    allowed.map_err(|failure| handle.last_failure.note(failure)).map_or(0, c_int::from)
 }
 
 /// `rlimit_allow` that tells an error from a refusal. After an error `*allowed` is false.
