@@ -176,8 +176,9 @@ pub(super) unsafe fn allow_many<'a>(
         let (starts, lens) = (input::array(keys, count, "keys")?, input::array(key_lens, count, "key_lens")?);
         input::array(allowed.cast::<MaybeUninit<bool>>(), count, "allowed")?;
         let mut keys = SmallVec::<[&[u8]; 64]>::with_capacity(count);
+        let places = keys.as_mut_ptr();
         for (index, (&start, &len)) in starts.iter().zip(lens).enumerate() {
-            keys.as_mut_ptr().add(index).write(input::key(start, len)?);
+            places.add(index).write(input::key(start, len)?);
         }
         // Pushing each key would check the capacity each time.
         keys.set_len(count);

@@ -18,6 +18,7 @@ use std::time::Duration;
 pub use task::{Step, Task};
 
 use crate::clock::{NEVER, nanos};
+use crate::limiter::Patience;
 use crate::store::Mode;
 use crate::{Cost, Decision, ErrorKind, Key, Limiter, Result};
 
@@ -85,7 +86,7 @@ impl Limiter {
             return Ok(None);
         }
         let mode = Mode::Release(waiter::first_backdate(self));
-        let decided = if self.is_private() {
+        let decided = if self.is_private() || self.patience == Patience::None {
             self.decide(key, cost, mode)
         } else {
             self.nonblocking().decide(key, cost, mode)
