@@ -97,7 +97,7 @@ async def wait_async(
     self: Limiter, key: _Key = "", cost: _Cost = 1, timeout: _Duration | None = None
 ) -> Decision:
     """`wait`, without blocking the event loop. A waiter that is cancelled costs nothing."""
-    answer = self._start_wait(key, cost) if timeout is None else self._start_wait(key, cost, timeout)
+    answer = self._start_wait(key, cost, timeout)
     return await _finish(answer) if type(answer) is Task else answer
 
 

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDelta, PyDict, PyList, PyString, PyTuple};
+use pyo3::{ffi, intern};
 use rlimit::{Cost, Key};
 
 use crate::errors::wrong_type;
@@ -29,8 +29,31 @@ impl<'a, 'py> FromPyObject<'a, 'py> for KeyArg<'a> {
     }
 }
 
-#[inline]
+/// The bytes of a valid key that is exactly a `str` or `bytes`.
+#[inline(always)]
+pub(crate) fn usual_key<'a>(key: Borrowed<'a, '_, PyAny>) -> Option<&'a [u8]> {
+    if !key.is_exact_instance_of::<PyString>() {
+        return key.is_exact_instance_of::<PyBytes>().then(|| key.extract().ok())?;
+    }
+    let mut size = 0;
+    // SAFETY: for a str, Python gives null and an error, or bytes that last as long as the str.
+    unsafe {
+        let start = ffi::PyUnicode_AsUTF8AndSize(key.as_ptr(), &mut size);
+        if start.is_null() {
+            ffi::PyErr_Clear();
+            return None;
+        }
+        Some(std::slice::from_raw_parts(start.cast(), size as usize))
+    }
+}
+
+#[inline(always)]
 fn key_bytes<'a>(key: Borrowed<'a, '_, PyAny>) -> PyResult<&'a [u8]> {
+    usual_key(key).map_or_else(|| unusual_key(key), Ok)
+}
+
+#[cold]
+fn unusual_key<'a>(key: Borrowed<'a, '_, PyAny>) -> PyResult<&'a [u8]> {
     if key.is_instance_of::<PyString>() {
         key.extract().map(str::as_bytes)
     } else if key.is_instance_of::<PyBytes>() {

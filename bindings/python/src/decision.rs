@@ -1,6 +1,7 @@
 //! `rlimit.Decision`.
 
 use std::cell::UnsafeCell;
+use std::mem;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::limiter::Limiter;
 #[pyclass(frozen, module = "rlimit")]
 pub(crate) struct Decision(UnsafeCell<Option<Contents>>);
 
-// SAFETY: only `Decision::fill` writes, before anything else can see the object, and `Contents` is `Sync`.
+// SAFETY: it is written only as it is made, before anything else can see the object, and `Contents` is `Sync`.
 unsafe impl Sync for Decision where Contents: Sync {}
 
 pub(crate) struct Contents {
@@ -52,9 +53,12 @@ impl Receipt {
 }
 
 impl Decision {
+    /// Builds the contents in place, since pyo3 would copy them several times on their way into the object.
     #[inline(always)]
     pub(crate) fn new(limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> PyResult<Py<Self>> {
-        Self::fill(limiter.py(), || Contents {
+        let object = Self::blank(limiter.py())?;
+        // SAFETY: nothing else refers to the new object yet.
+        let contents = unsafe { &mut *object.get().0.get() }.insert(Contents {
             allowed: decision.allowed(),
             degraded: decision.degraded(),
             remaining: decision.remaining(),
@@ -62,8 +66,12 @@ impl Decision {
             reset_after: decision.reset_after(),
             delay: decision.delay(),
             limit: decision.limit().clone(),
-            receipt: Some(Receipt { limiter: limiter.clone().unbind(), decision: Mutex::new(decision) }),
-        })
+            receipt: None,
+        });
+        let limiter = limiter.clone().unbind();
+        // Unlike an assignment, this has no old value to drop first, and so needs no copy of the new one.
+        mem::forget(contents.receipt.replace(Receipt { limiter, decision: Mutex::new(decision) }));
+        Ok(object)
     }
 
     /// What a wait gives: the admission, or `RateLimited`.
@@ -77,17 +85,13 @@ impl Decision {
         receipt.ok_or_else(|| PyValueError::new_err("a copy of a decision cannot be settled"))
     }
 
-    /// Builds the contents in place, since pyo3 would copy them several times on their way into the object.
-    #[inline(always)]
-    fn fill(py: Python<'_>, contents: impl FnOnce() -> Contents) -> PyResult<Py<Self>> {
-        let decision = Py::new(py, Self(UnsafeCell::new(None)))?;
-        // SAFETY: nothing else refers to the new object yet.
-        unsafe { decision.get().0.get().write(Some(contents())) };
-        Ok(decision)
+    #[inline(never)]
+    fn blank(py: Python<'_>) -> PyResult<Py<Self>> {
+        Py::new(py, Self(UnsafeCell::new(None)))
     }
 
     pub(crate) fn contents(&self) -> &Contents {
-        // SAFETY: the one write is over.
+        // SAFETY: the writes are over.
         unsafe { &*self.0.get() }.as_ref().expect("a decision is filled as it is made")
     }
 }
@@ -168,7 +172,10 @@ impl Decision {
         let ([retry_after, reset_after, delay], limit) = (times.map(|time| time.0), limit.0.clone());
         let copy =
             Contents { allowed, degraded, remaining, retry_after, reset_after, delay, limit, receipt: None };
-        Self::fill(class.py(), || copy)
+        let object = Self::blank(class.py())?;
+        // SAFETY: nothing else refers to the new object yet.
+        unsafe { *object.get().0.get() = Some(copy) };
+        Ok(object)
     }
 
     fn __repr__(&self) -> String {

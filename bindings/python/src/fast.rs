@@ -12,9 +12,10 @@ use pyo3::ffi::{self, Py_ssize_t, PyCFunctionFastWithKeywords, PyMethodDef, PyOb
 use pyo3::intern;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple, PyType};
+use pyo3::types::{PyBool, PyInt, PyTuple, PyType};
 use rlimit::ErrorKind;
 
+use crate::args::usual_key;
 use crate::decision::Decision;
 use crate::errors::exception;
 use crate::limiter::Limiter;
@@ -66,7 +67,8 @@ unsafe extern "C" fn entry<const VERB: usize>(
     let py = limiter.py();
     let quick_answer = catch_unwind(AssertUnwindSafe(|| {
         // SAFETY: these are the arguments of a call that is in progress.
-        let (key, cost) = unsafe { usual_arguments(py, args, count, names) }?;
+        let (key, cost) =
+            unsafe { usual_arguments(py, args, count, names, matches!(VERB, WAIT | START_WAIT)) }?;
         answer::<VERB>(&limiter, key, cost)
     }));
     match quick_answer {
@@ -106,7 +108,7 @@ fn raise(py: Python<'_>, error: PyErr) -> *mut PyObject {
     ptr::null_mut()
 }
 
-/// The key and cost of `()`, `(key)`, `(key, cost)`, `(cost=cost)` or `(key, cost=cost)`.
+/// The key and cost of `()`, `(key)`, `(key, cost)`, `(key, cost, None)`, `(cost=cost)` or `(key, cost=cost)`.
 ///
 /// # Safety
 /// `args` holds `count` objects and then one for each of `names`, a tuple or null. All outlive `'a`.
@@ -116,6 +118,7 @@ unsafe fn usual_arguments<'a>(
     args: *const *mut PyObject,
     count: Py_ssize_t,
     names: *mut PyObject,
+    has_timeout: bool,
 ) -> Option<(&'a [u8], u64)> {
     // SAFETY: as the caller promised.
     let (key, cost) = unsafe {
@@ -128,31 +131,12 @@ unsafe fn usual_arguments<'a>(
             (1, None) => (arg(0), None),
             (0, None) => (None, None),
             (2, None) => (arg(0), arg(1)),
+            (3, None) if has_timeout && arg(2)?.is_none() => (arg(0), arg(1)),
             (1, Some(names)) if is_cost(names) => (arg(0), arg(1)),
             (0, Some(names)) if is_cost(names) => (None, arg(0)),
             _ => return None,
         }
     };
-    let key = match key {
-        None => b"",
-        Some(key) if key.is_exact_instance_of::<PyString>() => utf8(key)?,
-        Some(key) if key.is_exact_instance_of::<PyBytes>() => key.extract::<&[u8]>().ok()?,
-        Some(_) => return None,
-    };
+    let key = key.map_or(Some(&[][..]), usual_key)?;
     Some((key, cost.map_or(Some(1), |cost| cost.cast_exact::<PyInt>().ok()?.extract().ok())?))
-}
-
-/// A str's UTF-8, unless it has none.
-#[inline(always)]
-fn utf8<'a>(text: Borrowed<'a, '_, PyAny>) -> Option<&'a [u8]> {
-    let mut size = 0;
-    // SAFETY: Python gives null and an error, or bytes that last as long as the str.
-    unsafe {
-        let start = ffi::PyUnicode_AsUTF8AndSize(text.as_ptr(), &mut size);
-        if start.is_null() {
-            ffi::PyErr_Clear();
-            return None;
-        }
-        Some(slice::from_raw_parts(start.cast(), size as usize))
-    }
 }

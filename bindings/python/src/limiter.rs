@@ -160,7 +160,6 @@ impl Limiter {
         twins::start_hit(this, key, cost)
     }
 
-    #[pyo3(signature = (key, cost, timeout=None))]
     fn _start_wait(
         this: &Bound<'_, Self>,
         key: KeyArg<'_>,

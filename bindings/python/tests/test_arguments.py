@@ -47,7 +47,8 @@ class Two:
         (("", math.nan), TypeError, "integer, not float"),
         (("", None), TypeError, "integer, not NoneType"),
         (("", {"a": -1}), ValueError, "cannot be negative"),
-        (("", 1, 2, 3), TypeError, "positional"),
+        (("", 1, "soon"), TypeError, "positional|seconds or a timedelta"),
+        (("", 1, None, None), TypeError, "positional"),
     ],
 )
 def test_a_bad_key_or_cost_charges_nothing(verb, arguments, error, message):
