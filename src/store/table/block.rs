@@ -232,9 +232,8 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
         }
     }
 
-    /// Writes adjacent words, the first of which is at `index`.
+    /// Writes adjacent words, the first of which is at `index`. Iterators here are not always inlined.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "iterators are not always inlined here")]
     fn store<const N: usize>(&self, index: usize, words: &[AtomicU64], values: [u64; N]) {
         if JOURNAL {
             let len = self.shape.journal_len.load(Relaxed) as usize;
