@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use rlimit::Limiter;
-use support::process::Child;
+use support::process::{Child, cpu_time};
 use support::{Backend, Private, Shared};
 use traffic::{THREADS, Traffic};
 
@@ -78,20 +78,20 @@ fn soak(duration: Duration) {
 /// The store's default bound is 256 MiB, and the process may have only a quarter more.
 fn ten_million_keys(name: &str, store: &dyn Backend) {
     const KEYS: u64 = 10_000_000;
-    let child = Child::fork(|| {
+    let mut child = Child::fork(|| {
         let cap = memory("self", "VmSize") + 320 * MIB;
         // SAFETY: the pointer is to a valid limit.
         assert_eq!(
             unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: cap, rlim_max: cap }) },
             0
         );
-        let (limiter, start) = (store.open(Limiter::builder("5/hour")), Instant::now());
+        let limiter = store.open(Limiter::builder("5/hour"));
         assert!(limiter.allow("exhausted", 5).unwrap());
         assert!((0..KEYS).all(|key| limiter.allow(&key.to_le_bytes(), 1).unwrap()));
-        let (time, stats, peak) = (start.elapsed(), limiter.stats().unwrap(), memory("self", "VmHWM") / MIB);
-        println!("{KEYS} keys, {name} store: {time:.1?}, {peak} MiB resident at most, {stats:?}");
+        let (time, stats, peak) = (cpu_time(), limiter.stats().unwrap(), memory("self", "VmHWM") / MIB);
+        println!("{KEYS} keys, {name} store: {time:.1?} of CPU, {peak} MiB resident at most, {stats:?}");
         assert!(!limiter.allow("exhausted", 1).unwrap() && stats.bytes <= 256 * MIB);
         assert_eq!(stats.keys + stats.evicted, KEYS + 1);
     });
-    child.join();
+    assert_eq!(child.status(0), Some(0));
 }
