@@ -19,6 +19,9 @@ def ipv4_keys(count: int, calls: int) -> list[str]:
     """`calls` keys, drawn evenly from `count` addresses, in random order."""
     generator = random.Random(count)
     addresses = [str(ipaddress.IPv4Address(number)) for number in generator.sample(range(2**32), count)]
+    if calls <= count:
+        # These are in random order already. A shuffle would only add a cache miss for reading each string.
+        return addresses[:calls]
     keys = (addresses * -(-calls // count))[:calls]
     generator.shuffle(keys)
     return keys
