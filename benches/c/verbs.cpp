@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <functional>
 
+#include <alloca.h>
 #include <rlimit.hpp>
 
 #include "verbs.h"
@@ -43,7 +44,9 @@ static size_t allow_many(const Limiter &limiter) {
     return count;
 }
 
-template <class Run> static double nanoseconds_per_key(Run run) {
+// An unlucky stack address can add nanoseconds to every call, so each round has another.
+template <class Run> [[gnu::noinline]] static double nanoseconds_per_key(int round, Run run) {
+    *static_cast<volatile char *>(alloca(16 + round * 80 % 4096)) = 0;
     auto start = std::chrono::steady_clock::now();
     if (run() != KEYS) throw std::runtime_error("a call was refused");
     return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / KEYS;
@@ -55,8 +58,8 @@ static std::pair<double, double> best_rounds(const Verb &verb) {
     double c = 1e9, cpp = 1e9;
     auto end = std::chrono::steady_clock::now() + 500ms;
     for (int round = 0; round < 20000 && std::chrono::steady_clock::now() < end; round++) {
-        c = std::min(c, nanoseconds_per_key([&] { return verb.c(limiter.get()); }));
-        cpp = std::min(cpp, nanoseconds_per_key([&] { return verb.cpp(limiter); }));
+        c = std::min(c, nanoseconds_per_key(round, [&] { return verb.c(limiter.get()); }));
+        cpp = std::min(cpp, nanoseconds_per_key(round, [&] { return verb.cpp(limiter); }));
     }
     return {c, cpp};
 }

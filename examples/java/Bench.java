@@ -3,13 +3,13 @@ import java.util.stream.IntStream;
 
 /** Prints the cost of a call from Java, as a row of the table of `make bench-languages`. */
 public final class Bench {
-    private static final int CALLS = 50_000;
+    private static final int CALLS = 2_000;
     private static final String[] KEYS =
             IntStream.range(0, 1000).mapToObj(i -> "10.0." + i / 250 + "." + i % 250).toArray(String[]::new);
 
     private static long best(Predicate<String> call) {
         long fastest = Long.MAX_VALUE;
-        for (int round = 0; round < 30; round++) {
+        for (int round = 0; round < 1000; round++) {
             long start = System.nanoTime();
             for (int i = 0; i < CALLS; i++) {
                 if (!call.test(KEYS[i % KEYS.length])) throw new AssertionError("refused");

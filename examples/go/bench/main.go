@@ -15,9 +15,9 @@ func best(call func(key string) (bool, error)) float64 {
 	for i := range keys {
 		keys[i] = fmt.Sprintf("10.0.%d.%d", i/250, i%250)
 	}
-	const calls = 100_000
+	const calls = 2_000
 	fastest := math.Inf(1)
-	for round := 0; round < 30; round++ {
+	for round := 0; round < 1000; round++ {
 		start := time.Now()
 		for i := 0; i < calls; i++ {
 			if allowed, err := call(keys[i%len(keys)]); !allowed {
