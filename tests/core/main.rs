@@ -5,6 +5,7 @@ mod support;
 
 mod bad_input;
 mod clocks;
+mod forks;
 mod memory;
 mod policies;
 mod promises;

@@ -194,6 +194,10 @@ impl Mapping {
         }
     }
 
+    pub(super) fn is_released(&self) -> bool {
+        self.descriptor.load(SeqCst) == CLOSED
+    }
+
     /// Every lock in the file.
     pub(super) fn locks(&self) -> impl Iterator<Item = &Lock> {
         let shards = self.shards().iter().map(|shard| &shard.lock);

@@ -114,6 +114,10 @@ impl SharedStore {
 fn retire(table: &SharedTable) {
     table.closed.store(true, SeqCst);
     let (mapping, start) = (&table.memory, Instant::now());
+    // A fork has let go of it already, and `descriptor_in_use` may be held by a thread that stayed behind.
+    if mapping.is_released() {
+        return Watchers::lock().remove(table);
+    }
     for lock in mapping.locks() {
         for rests in (0..).take_while(|_| lock.holder() == Some(mapping.holder())) {
             // Only a damaged file keeps a lock of ours held for so long. It is let go of with the store.
