@@ -4,6 +4,7 @@
 //! that one who cannot be served in time gives up without a call to the store.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
 use super::sync::{AtomicUsize, Mutex, MutexGuard, Ordering::SeqCst};
@@ -52,7 +53,6 @@ struct State<L: Ledger> {
     /// The queues that wait on each key.
     by_key: HashMap<u128, HashSet<u128>>,
     refused: HashMap<u64, L::Refusal>,
-    arrivals: u64,
     /// Woken once the lock is free, since a waker may take locks of its own.
     to_wake: Vec<Waker>,
 }
@@ -66,7 +66,7 @@ pub(crate) struct Queues<L: Ledger> {
 impl<L: Ledger> Default for Queues<L> {
     fn default() -> Self {
         let (queues, by_key, refused) = Default::default();
-        let state = State { queues, by_key, refused, arrivals: 0, to_wake: Vec::new() };
+        let state = State { queues, by_key, refused, to_wake: Vec::new() };
         Self { open: AtomicUsize::new(0), state: Mutex::new(state) }
     }
 }
@@ -84,8 +84,9 @@ impl<L: Ledger> Queues<L> {
     /// Adds a waiter to the end of the queue `id`, which a change to any of `keys` nudges.
     pub(crate) fn join(&self, id: u128, keys: impl Iterator<Item = u128>, claim: L::Claim) -> Place {
         self.update(|state| {
-            let number = state.arrivals;
-            state.arrivals += 1;
+            // A forked child has new queues but counts on, so no waiter that it inherits passes for its own.
+            static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+            let number = ARRIVALS.fetch_add(1, SeqCst);
             let queue = state.queues.entry(id).or_insert_with(|| {
                 let keys: Vec<_> = keys.collect();
                 keys.iter().for_each(|key| _ = state.by_key.entry(*key).or_default().insert(id));

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 use std::thread;
+
+use rlimit::{Limiter, Step};
 
 use crate::support::Shared;
 use crate::support::process::Child;
@@ -31,4 +34,23 @@ fn a_child_forked_while_a_thread_checks_on_a_locks_holder_can_call() {
         children
     });
     children.into_iter().for_each(Child::join);
+}
+
+#[test]
+fn a_wait_from_before_a_fork_takes_no_place_of_the_childs_with_it() {
+    let limiter = Limiter::new("1/hour").unwrap();
+    assert!(limiter.allow("", 1).unwrap());
+    let queued = || {
+        let mut task = limiter.wait_task("".into(), 1.into(), None);
+        assert!(matches!(task.step(Waker::noop()), Step::Sleep(_)));
+        task
+    };
+    let inherited = queued();
+    Child::fork(|| {
+        let _own = queued();
+        drop(inherited);
+        limiter.reset("").unwrap();
+        assert!(limiter.try_wait(&"".into(), &1.into()).unwrap().is_none(), "a newcomer overtook");
+    })
+    .join();
 }
