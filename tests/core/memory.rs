@@ -5,7 +5,7 @@ use std::time::Duration;
 use rlimit::{ErrorKind, Limiter, ManualClock};
 
 use crate::support::process::cpu_time;
-use crate::support::{ALGORITHMS, BURSTY, Backend, on_each_store};
+use crate::support::{ALGORITHMS, BURSTY, Backend, Shared, on_each_store};
 
 const SMALL: u64 = 64 << 10;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -161,4 +161,14 @@ fn a_key_of_any_length_or_content_takes_one_slot() {
         let stats = limiter.stats().unwrap();
         assert!(stats.keys == 10 && stats.bytes <= 1 << 20, "{stats:?}");
     });
+}
+
+#[test]
+fn a_limiter_follows_a_file_that_grew_while_its_bound_was_raised() {
+    let shared = Shared::new();
+    let open = |max_bytes| shared.builder("1/hour").max_bytes(max_bytes).build().unwrap();
+    let first = open(SMALL);
+    admit_all(&open(64 * SMALL), 0..20_000);
+    open(SMALL);
+    (0..20_000u64).for_each(|key| assert_eq!(first.allow(&key.to_le_bytes(), 1), Ok(false)));
 }

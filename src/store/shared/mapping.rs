@@ -136,6 +136,13 @@ impl Mapping {
         unsafe { self.base.cast().as_ref() }
     }
 
+    /// Whether blocks may lie past the end of the mapping. They stay there if the bound is lowered again.
+    #[inline]
+    pub(super) fn is_outgrown(&self) -> bool {
+        let header = self.header();
+        header.max_bytes.load(Relaxed).max(header.file_bytes.load(Relaxed)) > self.mapped_bytes as u64
+    }
+
     /// Words of the file, if they are mapped and within it.
     #[inline]
     pub(super) fn range(&self, start: u64, words: usize) -> Option<&[AtomicU64]> {

@@ -91,7 +91,7 @@ impl SharedStore {
         let mapping = &table.memory;
         table.closed.load(Relaxed)
             || mapping.is_removed()
-            || mapping.header().max_bytes.load(Relaxed) > mapping.mapped_bytes as u64
+            || mapping.is_outgrown()
             || thorough && file::inode(fs::symlink_metadata(&mapping.path)) != mapping.inode
     }
 
