@@ -163,6 +163,38 @@ fn a_key_of_any_length_or_content_takes_one_slot() {
     });
 }
 
+/// How many calls one key's log takes before the store is full.
+fn longest_log(limiter: &Limiter) -> usize {
+    let call = |_: &u32| {
+        limiter.clock().unwrap().advance(Duration::from_nanos(1)).unwrap();
+        limiter.allow("log", 1).is_ok()
+    };
+    (0..1_000_000).take_while(call).count()
+}
+
+#[test]
+fn the_room_that_a_flood_leaves_can_hold_one_long_log() {
+    on_each_store(|store| {
+        let open = || {
+            store.open(Limiter::builder("100000000/minute").clock(ManualClock::default()).max_bytes(4 << 20))
+        };
+        let fresh = longest_log(&open());
+        for clears in [true, false] {
+            let limiter = open();
+            admit_all(&limiter, 0..150_000);
+            if clears {
+                limiter.clear().unwrap();
+            }
+            for _ in 0..3 {
+                limiter.clock().unwrap().advance(HOUR).unwrap();
+                admit_all(&limiter, 0..200);
+            }
+            let after = longest_log(&limiter);
+            assert!(after >= fresh / 4, "{fresh} calls fitted at first, and {after} after a flood");
+        }
+    });
+}
+
 #[test]
 fn a_limiter_follows_a_file_that_grew_while_its_bound_was_raised() {
     let shared = Shared::new();

@@ -66,16 +66,6 @@ impl Mapping {
             self.shards().iter().filter(|&other| !ptr::eq(other, shard)).map(extent).collect();
         let end_of_old =
             others.iter().fold(old_start + old_words, |end, (start, words)| end.max(start + words));
-        if words <= old_words {
-            return Some((old_start, end_of_old));
-        }
-        let budget = self.budget();
-        let spent: usize = others.iter().map(|&(_, words)| budget.share(words as usize)).sum();
-        // A block needs as much again in scratch space, and must leave some for the other shards.
-        let most = budget.total / if others.is_empty() { 2 } else { 3 };
-        if spent + budget.share(words as usize) > budget.total || words as usize > most {
-            return None;
-        }
         others.sort_unstable();
         let mut start = (header_bytes(self.shards().len()) / 8) as u64;
         for &(taken, taken_words) in &others {
@@ -83,6 +73,17 @@ impl Mapping {
                 break;
             }
             start = start.max(taken + taken_words);
+        }
+        // A block that shrinks takes the first gap too, or small ones would stay strewn over the whole file.
+        if words <= old_words {
+            return Some((start.min(old_start), end_of_old));
+        }
+        let budget = self.budget();
+        let spent: usize = others.iter().map(|&(_, words)| budget.share(words as usize)).sum();
+        // A block needs as much again in scratch space, and must leave some for the other shards.
+        let most = budget.total / if others.is_empty() { 2 } else { 3 };
+        if spent + budget.share(words as usize) > budget.total || words as usize > most {
+            return None;
         }
         let scratch = end_of_old.max(start + words);
         let largest = others.iter().fold(words, |largest, &(_, words)| largest.max(words));
