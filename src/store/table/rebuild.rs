@@ -49,7 +49,7 @@ impl Layout {
         let (capacity, spare_heap) = match slack {
             Slack::Ample => (records * 16 / 7, heap / 2 + records + 32),
             Slack::Usual => (records * 10 / 7, heap / 2 + records),
-            Slack::Tight => (records * 9 / 7, heap / 8),
+            Slack::Tight => (records * 9 / 7, heap / 8 + records / 8),
             Slack::None => (records * 8 / 7, 0),
         };
         let capacity =
