@@ -16,4 +16,6 @@ static SPECIMEN: LazyLock<Specimen> = LazyLock::new(|| {
     Specimen::new(&folder)
 });
 
-libfuzzer_sys::fuzz_target!(|damage: &[u8]| _ = SPECIMEN.damage_and_use(damage));
+libfuzzer_sys::fuzz_target!(|damage: &[u8]| {
+    SPECIMEN.damage_and_use(damage);
+});

@@ -149,17 +149,14 @@ fn closing_under_traffic_gives_errors_and_no_extra_admission() {
             let limiter = store.manual("1/hour").0;
             assert!(limiter.allow("", 1).unwrap());
             race(3, |thread| {
-                for call in 0.. {
+                let call = |call| {
                     if (thread, call) == (0, 200) {
                         limiter.close();
                     }
-                    match limiter.allow("", 1) {
-                        Ok(allowed) => assert!(!allowed),
-                        Err(error) => {
-                            return usize::from(error.kind() == ErrorKind::Closed || panic!("{error}"));
-                        }
-                    }
-                }
+                    limiter.allow("", 1)
+                };
+                let last = (0u64..).map(call).find(|answer| *answer != Ok(false)).unwrap();
+                assert_eq!(last.unwrap_err().kind(), ErrorKind::Closed);
                 0
             });
         }

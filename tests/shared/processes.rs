@@ -138,7 +138,8 @@ fn a_pause_in_one_process_holds_waiters_in_another() {
 
 #[test]
 fn room_made_by_one_process_reaches_waiters_in_another_within_a_second() {
-    let changes: [fn(&Shared, &Limiter, &mut Decision) -> rlimit::Result<()>; 4] = [
+    type Change = fn(&Shared, &Limiter, &mut Decision) -> rlimit::Result<()>;
+    let changes: [Change; 4] = [
         |_, limiter, first| limiter.settle(first, 0),
         |_, limiter, _| limiter.reset(""),
         |_, limiter, _| limiter.clear(),

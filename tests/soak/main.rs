@@ -81,10 +81,9 @@ fn ten_million_keys(name: &str, store: &dyn Backend) {
     let mut child = Child::fork(|| {
         let cap = memory("self", "VmSize") + 320 * MIB;
         // SAFETY: the pointer is to a valid limit.
-        assert_eq!(
-            unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: cap, rlim_max: cap }) },
-            0
-        );
+        let status =
+            unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: cap, rlim_max: cap }) };
+        assert_eq!(status, 0);
         let limiter = store.open(Limiter::builder("5/hour"));
         assert!(limiter.allow("exhausted", 5).unwrap());
         assert!((0..KEYS).all(|key| limiter.allow(&key.to_le_bytes(), 1).unwrap()));
