@@ -144,6 +144,15 @@ fn one_from_before_a_reboot_is_replaced() {
 }
 
 #[test]
+fn one_whose_growth_was_lost_in_a_power_cut_is_replaced() {
+    let (store, path) = used_store();
+    let file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all_at(b"an earlier boot!", BOOT_ID_AT).unwrap();
+    file.set_len(file.metadata().unwrap().len() / 2).unwrap();
+    assert!(store.limiter("1/day").allow("", 1).unwrap());
+}
+
+#[test]
 fn a_symlink_is_refused_and_not_followed() {
     let ((_other, target), (store, file)) = (used_store(), used_store());
     for target in [target.clone(), target.with_extension("absent")] {

@@ -59,15 +59,10 @@ pub(super) fn open_or_create(path: &Path, max_bytes: u64, timeout: Duration) -> 
             None => create(path, max_bytes, boot_id).map_err(|error| unusable(path, error))?,
             Some(file) => {
                 let prefix = Prefix::read(path, &file)?;
-                let checked = prefix.check(path, file)?;
-                let stored_id =
-                    [0, 8].map(|half| u128::from(prefix.word(offset_of!(Header, boot_id) + half)));
-                if stored_id[0] | stored_id[1] << 64 == boot_id
-                    && prefix.word(offset_of!(Header, removed)) == 0
-                {
-                    return Ok(checked);
+                if !prefix.is_outdated(boot_id) {
+                    return prefix.check(path, file);
                 }
-                unlink(path, &checked.file, timeout)?;
+                unlink(path, &file, timeout)?;
             }
         }
         if start.elapsed() > timeout.max(Duration::from_secs(10)) {
@@ -80,7 +75,7 @@ pub(super) fn open_or_create(path: &Path, max_bytes: u64, timeout: Duration) -> 
 pub(super) fn remove(path: &Path, timeout: Duration) -> Result<()> {
     let Some(file) = open(path)? else { return Ok(()) };
     let prefix = Prefix::read(path, &file)?;
-    if prefix.version() == VERSION && prefix.len >= size_of_val(&prefix.bytes) {
+    if prefix.is_readable() {
         let flagged = file.write_all_at(&1u64.to_ne_bytes(), offset_of!(Header, removed) as u64);
         flagged.map_err(|error| unusable(path, error))?;
     }
@@ -133,6 +128,8 @@ fn create(path: &Path, max_bytes: u64, boot_id: u128) -> io::Result<()> {
     let linked = file
         .set_permissions(Permissions::from_mode(0o600))
         .and_then(|()| mapping::format(&file, max_bytes, boot_id))
+        // Otherwise a power cut could leave the name on a file with no header.
+        .and_then(|()| file.sync_data())
         .and_then(|()| fs::hard_link(&temporary, path));
     fs::remove_file(&temporary)?;
     linked.or_else(|error| if error.kind() == IoKind::AlreadyExists { Ok(()) } else { Err(error) })
@@ -181,6 +178,16 @@ impl Prefix {
 
     fn version(&self) -> u32 {
         u32::from_ne_bytes(self.field(offset_of!(Header, version)))
+    }
+
+    fn is_readable(&self) -> bool {
+        self.version() == VERSION && self.len == self.bytes.len()
+    }
+
+    /// Whether the file was removed, or is from before a reboot, which may have left the rest in any state.
+    fn is_outdated(&self, boot_id: u128) -> bool {
+        let [low, high] = [0, 8].map(|half| u128::from(self.word(offset_of!(Header, boot_id) + half)));
+        self.is_readable() && (low | high << 64 != boot_id || self.word(offset_of!(Header, removed)) != 0)
     }
 
     fn check(&self, path: &Path, file: File) -> Result<Checked> {

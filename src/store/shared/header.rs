@@ -1,4 +1,4 @@
-//! The start of a shared file. `docs/shared-memory.md` describes the format; any change to it, or to the
+//! The start of a shared file. `docs/stores.md` describes the format; any change to it, or to the
 //! table's layout or hash, needs a new version.
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
