@@ -204,3 +204,13 @@ fn a_limiter_follows_a_file_that_grew_while_its_bound_was_raised() {
     open(SMALL);
     (0..20_000u64).for_each(|key| assert_eq!(first.allow(&key.to_le_bytes(), 1), Ok(false)));
 }
+
+#[test]
+fn a_bound_holds_for_the_file_that_replaces_a_removed_one() {
+    let shared = Shared::new();
+    let bounded = shared.builder("2/hour").max_bytes(32 * SMALL).build().unwrap();
+    rlimit::remove(Shared::NAME, Some(&shared.store())).unwrap();
+    shared.limiter("2/hour");
+    admit_all(&bounded, 0..100_000);
+    assert!(bounded.stats().unwrap().bytes <= 32 * SMALL);
+}

@@ -45,7 +45,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 /// The bound on a store in this file: at most half its file system.
-pub(super) fn bound(file: &File, max_bytes: u64) -> io::Result<u64> {
+fn bound(file: &File, max_bytes: u64) -> io::Result<u64> {
     let half = sys::file_system_bytes(file)?.map_or(u64::MAX, |bytes| bytes / 2);
     Ok(max_bytes.min(half).clamp(table::MIN_MAX_BYTES, MAX_MAPPED_BYTES))
 }

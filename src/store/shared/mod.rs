@@ -50,7 +50,7 @@ impl SharedStore {
     pub(crate) fn open(location: Location, plan: &Plan, settings: Settings) -> Result<Self> {
         let (current, attaching, closed) = Default::default();
         let store = Self { current, location, settings, attaching, closed };
-        store.attach(store.settings.max_bytes)?;
+        store.attach(None)?;
         match store.current().register(Context { plan, may_block: false }) {
             // The first call will see to it.
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(store),
@@ -58,12 +58,16 @@ impl SharedStore {
         }
     }
 
-    /// Makes the file that the name now stands for the current one. `new_bound` replaces that of an existing file.
-    fn attach(&self, new_bound: Option<u64>) -> Result<()> {
+    /// Makes the file that the name now stands for the current one.
+    fn attach(&self, stale: Option<&SharedTable>) -> Result<()> {
         let (path, timeout) = (self.location.path(self.settings.clock.is_some()), self.location.timeout);
         let max_bytes = table::check_max_bytes(self.settings.max_bytes)?;
         loop {
             let checked = file::open_or_create(&path, max_bytes, timeout)?;
+            // A file gets this store's bound once, so that a later opener's is not undone.
+            let is_known =
+                stale.is_some_and(|stale| stale.memory.inode == file::inode(checked.file.metadata()));
+            let new_bound = self.settings.max_bytes.filter(|_| !is_known);
             let mut watchers = Watchers::lock();
             let Some(mapping) = Mapping::attach(checked, &path, new_bound, timeout)? else { continue };
             let boot_time = mapping
@@ -102,7 +106,7 @@ impl SharedStore {
             return Err(store::closed());
         }
         if ptr::eq(stale, self.current()) {
-            self.attach(None)?;
+            self.attach(Some(stale))?;
             drop(attaching);
             retire(stale);
         }
