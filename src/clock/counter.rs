@@ -70,6 +70,10 @@ fn ask_kernel() -> u64 {
 fn move_anchor(ticks: u64, uptime: u64) {
     static MOVING: Mutex<()> = Mutex::new(());
     static TRUSTED: OnceLock<bool> = OnceLock::new();
+    // Every call comes here if the counter is of no use, and must not fight over the lock.
+    if TRUSTED.get() == Some(&false) {
+        return;
+    }
     // Never waiting keeps this safe after a fork: at worst the child always asks the kernel.
     let Ok(_moving) = MOVING.try_lock() else { return };
     let elapsed_ns = uptime.saturating_sub(ANCHOR.uptime.load(Relaxed));
