@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::queue::Ledger;
 use crate::Cost;
 use crate::algorithm::{Kind, Rule, divide_up, product};
+use crate::clock::NEVER;
 use crate::plan::{PerLimit, Plan, fingerprint};
 use crate::store::Reading;
 
@@ -111,6 +112,14 @@ impl Ledger for Costs {
 
     fn remove(&mut self, claim: &Claim) {
         self.add(&claim.costs, -1);
+    }
+
+    fn deadline(claim: &Claim) -> Option<u64> {
+        Some(claim.deadline).filter(|&deadline| deadline != NEVER)
+    }
+
+    fn turn(news: &News) -> u64 {
+        news.turn
     }
 }
 

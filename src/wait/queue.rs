@@ -3,7 +3,7 @@
 //! What the head last learnt is the queue's news. Each waiter is vetted against it once, in arrival order, so
 //! that one who cannot be served in time gives up without a call to the store.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
@@ -18,6 +18,11 @@ pub(crate) trait Ledger: Default {
     /// Enters the claim, unless the news shows it to be hopeless.
     fn admit(&mut self, news: &Self::News, claim: &Self::Claim, is_head: bool) -> Result<(), Self::Refusal>;
     fn remove(&mut self, claim: &Self::Claim);
+
+    /// The time after which the claim's waiter gives up, if there is one.
+    fn deadline(claim: &Self::Claim) -> Option<u64>;
+    /// When the head's turn is.
+    fn turn(news: &Self::News) -> u64;
 }
 
 /// A waiter's place: its queue, and its number in the order of arrival.
@@ -41,6 +46,8 @@ struct Waiter<L: Ledger> {
 struct Queue<L: Ledger> {
     keys: Vec<u128>,
     waiters: BTreeMap<u64, Waiter<L>>,
+    /// The deadline and the number of each waiter that has one, until the head's turn is found to be later.
+    deadlines: BTreeSet<(u64, u64)>,
     ledger: L,
     /// The waiters with lower numbers are in the ledger.
     vetted_below: u64,
@@ -90,9 +97,10 @@ impl<L: Ledger> Queues<L> {
             let queue = state.queues.entry(id).or_insert_with(|| {
                 let keys: Vec<_> = keys.collect();
                 keys.iter().for_each(|key| _ = state.by_key.entry(*key).or_default().insert(id));
-                let (waiters, ledger) = Default::default();
-                Queue { keys, waiters, ledger, vetted_below: 0, news: None, nudged: false }
+                let (waiters, deadlines, ledger) = Default::default();
+                Queue { keys, waiters, deadlines, ledger, vetted_below: 0, news: None, nudged: false }
             });
+            queue.deadlines.extend(L::deadline(&claim).map(|deadline| (deadline, number)));
             queue.waiters.insert(number, Waiter { claim, waker: None });
             state.vet(id);
             Place(id, number)
@@ -124,11 +132,17 @@ impl<L: Ledger> Queues<L> {
         (status, read(queue.news.as_ref()))
     }
 
-    /// Tells the queue what its head has learnt from a refusal.
+    /// Tells the queue what its head has learnt from a refusal, and wakes those for whom that is too late.
     pub(crate) fn report(&self, Place(id, _): Place, news: L::News) {
         self.update(|state| {
             if let Some(queue) = state.queues.get_mut(&id) {
                 queue.news = Some(news).filter(|_| !queue.nudged);
+                let turn = queue.news.as_ref().map_or(0, L::turn);
+                while queue.deadlines.first().is_some_and(|&(deadline, _)| deadline < turn)
+                    && let Some((_, number)) = queue.deadlines.pop_first()
+                {
+                    state.to_wake.extend(queue.waiters.get_mut(&number).and_then(|late| late.waker.take()));
+                }
             }
             state.vet(id);
         });
@@ -197,6 +211,9 @@ impl<L: Ledger> State<L> {
         let queue = self.queues.get_mut(&id)?;
         let was_head = queue.head() == Some(number);
         let waiter = queue.waiters.remove(&number)?;
+        if let Some(deadline) = L::deadline(&waiter.claim) {
+            queue.deadlines.remove(&(deadline, number));
+        }
         if number < queue.vetted_below {
             queue.ledger.remove(&waiter.claim);
         }

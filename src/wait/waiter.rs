@@ -101,6 +101,9 @@ impl Waiter {
             let now = self.now();
             match status {
                 Status::Refused(refusal) => return self.give_up(refusal.retry_at, Some(refusal)).await,
+                Status::Behind if head_turn.is_some_and(|head_turn| head_turn > deadline) => {
+                    return self.give_up(head_turn.unwrap_or(now), None).await;
+                }
                 Status::Behind if now < deadline => {
                     let on_real_time = core.clock.is_none() && deadline != NEVER;
                     self.driver.nap(if on_real_time { deadline - now } else { NEVER }).await;
@@ -110,7 +113,7 @@ impl Waiter {
                         if core.address.is_remote() { nanos(core.address.timeout()) } else { GRACE_NS };
                     let overdue_for =
                         uptime_ns().saturating_sub(*overdue_since.get_or_insert_with(uptime_ns));
-                    if head_turn.is_some_and(|head_turn| head_turn > deadline) || overdue_for > grace {
+                    if overdue_for > grace {
                         return self.give_up(head_turn.unwrap_or(now), None).await;
                     }
                     self.driver.nap(GRACE_RECHECK_NS).await;

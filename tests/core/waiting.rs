@@ -302,3 +302,19 @@ fn threads_and_runtimes_share_one_pace() {
         assert!(start.elapsed() >= Duration::from_millis(99));
     });
 }
+
+#[test]
+fn a_waiter_in_the_line_gives_up_as_soon_as_a_pause_outlasts_its_timeout() {
+    on_each_store(|store| {
+        let limiter = store.open(Limiter::builder("1/hour"));
+        assert!(limiter.allow("", 1).unwrap());
+        let mut head = Waiter::queued(&limiter, 1);
+        let [mut hasty, mut patient] = [5, 50].map(|hours| Waiter::new(&limiter, 1, Some(hours * HOUR)));
+        assert!(hasty.step().is_none() && patient.step().is_none());
+        limiter.pause("", 10 * HOUR).unwrap();
+        assert!(head.step().is_none());
+        assert!(hasty.was_woken() && !patient.was_woken());
+        assert!(hasty.step().unwrap().unwrap().retry_after() > Some(9 * HOUR));
+        assert!(patient.step().is_none());
+    });
+}

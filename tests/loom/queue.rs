@@ -33,6 +33,14 @@ impl Ledger for Claimed {
     fn remove(&mut self, cost: &u32) {
         self.0 = self.0.checked_sub(*cost).expect("only a vetted claim is removed");
     }
+
+    fn deadline(_: &u32) -> Option<u64> {
+        None
+    }
+
+    fn turn(_: &u32) -> u64 {
+        0
+    }
 }
 
 #[derive(Default)]
