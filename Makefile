@@ -16,6 +16,8 @@ lint-rust:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --no-default-features -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target/fuzz -- -D warnings
 	cargo fmt --check --manifest-path benches/native/Cargo.toml
 	cargo clippy --manifest-path benches/native/Cargo.toml --target-dir target/bench -- -D warnings
 

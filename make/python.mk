@@ -20,14 +20,16 @@ $(VENV)/%.group: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 # The install is editable, so a change to a Python file needs no rebuild.
-$(VENV)/module.built: $(VENV)/dev.group $(MODULE_SOURCES)
+# It has a target folder of its own, since its features differ from those of librlimit.so.
+$(VENV)/module.built: $(VENV)/build.group $(MODULE_SOURCES)
 	rm -f bindings/python/rlimit/*.so
-	env -u CONDA_PREFIX VIRTUAL_ENV="$(abspath $(VENV))" $(VENV)/bin/maturin develop --release
+	env -u CONDA_PREFIX VIRTUAL_ENV="$(abspath $(VENV))" $(VENV)/bin/maturin develop --release \
+		--group build --target-dir target/python
 	touch $@
 
-python: $(VENV)/module.built
+python: $(VENV)/module.built $(VENV)/dev.group
 
-run-python: python
+run-python: $(VENV)/module.built
 	$(VENV_PYTHON) examples/python/batches.py
 
 test-python: python redis-server
@@ -50,7 +52,8 @@ bench-python: python redis-server $(VENV)/bench.group
 dist: $(VENV)/dist.group
 	rm -rf dist
 	PATH="$(abspath $(VENV))/bin:$$PATH" maturin sdist --out dist
-	PATH="$(abspath $(VENV))/bin:$$PATH" maturin build --release --strip --zig --compatibility manylinux2014 --out dist
+	PATH="$(abspath $(VENV))/bin:$$PATH" maturin build --release --strip --zig --compatibility manylinux2014 \
+		--target-dir target/dist --out dist
 
 # DIST_PYTHONS names the interpreters to try; by default 3.10 and the newest that is found.
 test-dist: dist
