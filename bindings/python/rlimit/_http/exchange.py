@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
@@ -51,8 +52,14 @@ class Exchange:
     async def answer(self, scope: Scope, stopped: Stopped) -> None:
         """Answers in the application's place."""
         self.stamp(stopped.decision)
-        if isinstance(stopped, ClientLeft):
-            return
+        if not isinstance(stopped, ClientLeft):
+            await self._answer(scope, stopped)
+        elif scope["type"] == "http":
+            # Outer middleware may insist on a response, and a server may raise when nobody is there for it.
+            with contextlib.suppress(OSError):
+                await self._answer(scope, stopped)
+
+    async def _answer(self, scope: Scope, stopped: Stopped) -> None:
         send = self._send
         if scope["type"] == "websocket":
             if "websocket.http.response" not in (scope.get("extensions") or ()):

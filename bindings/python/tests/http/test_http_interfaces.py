@@ -127,6 +127,28 @@ def test_a_waiting_request_holds_only_so_much_of_its_body():
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("kind", ["asgi", "fastapi"])
+def test_a_client_that_leaves_the_queue_is_no_error_for_middleware_or_server(kind):
+    limiter = rlimit.Limiter("1/hour", store="memory")
+    limiter.hit("192.0.2.1")
+    bare, wrapped = (build(kind, limiter, max_wait=3600) for _ in range(2))
+    wrapped.middleware("http")(lambda request, call_next: call_next(request))
+    scope, sent = scope_of(path="/item/1", method="GET", query_string=b""), []
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    async def send_to_nobody(message):
+        raise ConnectionResetError
+
+    asyncio.run(wrapped(dict(scope), receive, send))
+    assert sent[0]["status"] == 499
+    asyncio.run(bare(dict(scope), receive, send_to_nobody))
+
+
 def test_werkzeugs_server_sees_a_waiting_client_leave():
     limiter = rlimit.Limiter("1/hour", store="memory")
     limiter.hit("127.0.0.1")
