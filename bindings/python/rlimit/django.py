@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from rlimit import Decision, Limiter
 from rlimit._http._native import Clients, fields_to_set
 from rlimit._http.gate import CHARGES, Gate, Record
-from rlimit._http.options import check_function
+from rlimit._http.options import check_function, check_view
 from rlimit._http.refusal import Stopped
 from rlimit._http.waiting import block_while_connected, while_connected
 from rlimit._loop import drive
@@ -41,6 +41,8 @@ def limit(
     _wrap_error_pages()
 
     def decorate(view: View) -> View:
+        check_view(view)
+
         def limited(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
             queue = _block_in_asgi if hasattr(request, "scope") else block_while_connected
             try:

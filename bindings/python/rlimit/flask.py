@@ -12,6 +12,7 @@ import flask
 from rlimit import Decision, Limiter
 from rlimit._http._native import Clients, stamp_wsgi
 from rlimit._http.gate import Gate
+from rlimit._http.options import check_view
 from rlimit._http.refusal import Stopped
 from rlimit._http.waiting import block_while_connected
 
@@ -38,6 +39,7 @@ def limit(
         gate.on_refusal = lambda request, decision: flask.current_app.ensure_sync(hook)(request, decision)
 
     def decorate(view: View) -> View:
+        check_view(view, isinstance(view, flask.Flask))
         is_async = inspect.iscoroutinefunction(view)
 
         @functools.wraps(view)

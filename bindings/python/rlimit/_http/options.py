@@ -39,3 +39,13 @@ def check_cost(cost: object) -> None:
             )
         if part < 0:
             raise ValueError(f"cost must be 0 or more, not {part}")
+
+
+def check_view(view: object, is_application: bool = False) -> None:
+    """Refuses what a decorator would leave unlimited without a word, such as a Flask blueprint."""
+    if is_application or not callable(view) or isinstance(view, type):
+        kind = "a class" if isinstance(view, type) else type(view).__name__
+        raise TypeError(
+            f"limit decorates one view function, not {kind}; "
+            "give it a class's as_view(), or limit many routes with RateLimitMiddleware"
+        )

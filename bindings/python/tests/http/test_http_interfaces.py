@@ -6,6 +6,7 @@ import subprocess
 import sys
 from typing import Annotated
 
+import flask.views
 import pytest
 from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
@@ -308,3 +309,17 @@ def test_a_bad_answer_from_a_function_admits_nothing(options, error, message):
         asyncio.run(
             exchange(asgi.RateLimitMiddleware(ok, **{"limiter": private("1/s"), **options}), scope_of())
         )
+
+
+def test_a_decorator_refuses_what_it_would_not_limit():
+    set_up_django()
+    from django.urls import include
+    from django.views import View
+
+    for helper, others in [
+        (rlimit.flask, [flask.Blueprint("api", __name__), flask.Flask(__name__), flask.views.MethodView]),
+        (rlimit.django, [include([]), View]),
+    ]:
+        for other in others:
+            with pytest.raises(TypeError, match="one view function"):
+                helper.limit(private("1/s"))(other)
