@@ -69,7 +69,7 @@ class Gate(Generic[R]):
         else:
             _checked(limiter)
         check_function("key", key)
-        check_cost(cost)
+        check_cost(cost, limiter)
         check_function("exempt", exempt)
         check_function("on_refusal", on_refusal, may_be_async=True)
         self._limiter, self._key, self._cost, self._exempt = limiter, key, cost, exempt
@@ -194,8 +194,10 @@ def _is_true(exempt: object) -> bool:
 
 def _listed(proxies: Proxy | Iterable[Proxy] | None) -> list[str]:
     """One proxy or many, as objects, as text, or as the comma-separated text of an environment variable."""
+    if proxies is None:
+        return []
     # A network is iterable too, over its addresses.
-    items = [proxies] if isinstance(proxies, Proxy) else proxies or ()
+    items = [proxies] if isinstance(proxies, Proxy) or not isinstance(proxies, Iterable) else proxies
     return [text for item in items for text in str(item).replace(",", " ").split()]
 
 

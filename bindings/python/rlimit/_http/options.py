@@ -7,6 +7,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from rlimit._rlimit import Limiter, check_wait
+
 
 def seconds(name: str, duration: float | timedelta) -> float:
     """A duration in seconds, or an error that names the option."""
@@ -27,18 +29,15 @@ def check_function(name: str, function: Callable[..., Any] | None, *, may_be_asy
         raise TypeError(f"{name} must be a plain function, not an async one")
 
 
-def check_cost(cost: object) -> None:
+def check_cost(cost: Any, limiter: object) -> None:
     """Refuses, at start-up, a cost that every request would fail on."""
     if callable(cost):
         check_function("cost", cost)
-        return
-    for part in cost.values() if isinstance(cost, dict) else [cost]:
-        if not isinstance(part, int):
-            raise TypeError(
-                f"cost is an int, a dict of them or a function of the request, not {type(part).__name__}"
-            )
-        if part < 0:
-            raise ValueError(f"cost must be 0 or more, not {part}")
+    elif isinstance(limiter, Limiter):
+        # A private twin knows the same labels, and needs no store to be up.
+        Limiter(limiter.limits).peek(cost=cost)
+    else:
+        check_wait("", cost, None)
 
 
 def check_view(view: object, is_application: bool = False) -> None:

@@ -46,7 +46,7 @@ class Pacer(Generic[R]):
         if retries < 0:
             raise ValueError(f"retries must be 0 or more, not {retries}")
         check_function("key", key)
-        check_cost(cost)
+        check_cost(cost, limiter)
         self.limiter, self._key, self._cost, self._retries = limiter, key, cost, retries
         self._max_pause = seconds("max_pause", max_pause)
         self.max_wait = None if max_wait is None else seconds("max_wait", max_wait)
