@@ -24,6 +24,8 @@ _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 _BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
 # The standard has whole seconds only, but servers send fractions too.
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
+# Clients join a header's lines with ", ", which a date also has, after its weekday.
+_BETWEEN_LINES = re.compile(r"(?:(?<=[0-9])|(?<=GMT)), ")
 
 
 class Pacer(Generic[R]):
@@ -77,14 +79,20 @@ class Pacer(Generic[R]):
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("Retry-After", "").strip()
-    if _SECONDS.fullmatch(value):
-        return float(value)
-    until = _timestamp(value)
-    if until is None:
-        return None
+    """The longest wait that any line asks for: a proxy may add its own to the server's."""
     # The server's own clock, where it shows it, so that a difference from ours does not count.
-    return max(until - (_timestamp(headers.get("Date", "")) or time.time()), 0.0)
+    now = _timestamp(_lines(headers, "Date")[0]) or time.time()
+    waits = []
+    for line in _lines(headers, "Retry-After"):
+        if _SECONDS.fullmatch(line):
+            waits.append(float(line))
+        elif (until := _timestamp(line)) is not None:
+            waits.append(max(until - now, 0.0))
+    return max(waits, default=None)
+
+
+def _lines(headers: Mapping[str, str], name: str) -> list[str]:
+    return _BETWEEN_LINES.split(headers.get(name, "").strip())
 
 
 def _timestamp(text: str) -> float | None:

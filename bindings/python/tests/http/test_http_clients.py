@@ -66,6 +66,12 @@ def test_every_request_and_redirect_waits_its_turn(client):
     [
         ([refusal("3")], {}, (200, 2, 3)),
         ([refusal("0")], {}, (200, 2, 0)),
+        ([refusal("3", **{"retry-after": "7"})], {}, (200, 2, 7)),
+        (
+            [refusal("Sun, 06 Nov 1994 08:49:37 GMT, 3", Date="Sun, 06 Nov 1994 08:49:30 GMT")],
+            {},
+            (200, 2, 7),
+        ),
         ([refusal("1.5")], {}, (200, 2, 1.5)),
         ([refusal("3", 503)], {}, (200, 2, 3)),
         ([refusal("3", 503)], {"method": "PUT", "body": b"x"}, (200, 2, 3)),
