@@ -52,12 +52,25 @@ class Throttle:
     async def __aexit__(self, *exception: object) -> None:
         pass
 
-    def __call__(self, function: Function, /) -> Function:
+    if TYPE_CHECKING:
+
+        def __call__(self, function: Function, /) -> Function: ...
+
+    else:
+
+        def __call__(self, /, *args, **kwargs):
+            # Without parentheses, `throttle` takes the function for a key, and this gets its calls.
+            if len(args) != 1 or kwargs or not callable(args[0]):
+                raise TypeError(
+                    "throttle decorates a function; write @limiter.throttle(), with the parentheses, "
+                    "below any @classmethod or @property"
+                )
+            return self._decorate(args[0])
+
+    def _decorate(self, function: Function) -> Function:
         import functools
         import inspect
 
-        if not callable(function):
-            raise TypeError("throttle decorates a function; write @limiter.throttle(), with the parentheses")
         limiter, for_call = self._limiter, self._for_call
 
         def plain(*args: Any, **kwargs: Any) -> Any:

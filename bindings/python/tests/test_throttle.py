@@ -127,5 +127,8 @@ def test_blocks_give_the_decision_and_let_errors_through(limiter, clock):
 def test_misuse_names_the_cause(limiter):
     with pytest.raises(TypeError, match="not in a with block"), limiter.throttle(key=str):
         pass
-    with pytest.raises(TypeError, match="with the parentheses"):
-        limiter.throttle(print)("hello")
+    for args, kwargs in [((), {}), (("hello",), {}), ((1, 2), {}), ((), {"end": ""})]:
+        with pytest.raises(TypeError, match="with the parentheses"):
+            limiter.throttle(print)(*args, **kwargs)
+    with pytest.raises(TypeError, match="below any @classmethod"):
+        limiter.throttle()(classmethod(print))
