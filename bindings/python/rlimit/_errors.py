@@ -28,4 +28,4 @@ class RateLimited(Error):
         limit, retry_after = self.decision.limit, self.decision.retry_after
         if retry_after == float("inf"):
             return f'the cost can never fit in "{limit}"'
-        return f'rate limited by "{limit}"; retry after {retry_after:g} s'
+        return f'rate limited by "{limit}"; retry after {retry_after:.9g} s'

@@ -259,3 +259,10 @@ for _ in range(50): limiter.wait()"""
     for _ in range(3):
         child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
         assert (child.returncode, child.stderr) == (0, "")
+
+
+def test_a_long_wait_is_told_in_plain_figures(clock):
+    limiter = Limiter("1/30d", clock=clock)
+    limiter.hit()
+    with pytest.raises(RateLimited, match="retry after 2592000 s"):
+        limiter.wait(timeout=0)
