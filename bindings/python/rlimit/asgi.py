@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlimit import Limiter
 from rlimit._http._native import Clients, StampingSend
 from rlimit._http.exchange import App, Exchange, Receive, Scope, Send
-from rlimit._http.gate import Gate
+from rlimit._http.gate import Gate, Pending
 from rlimit._http.refusal import Stopped
 from rlimit._http.request import BaseRequest, Headers
 
@@ -66,11 +66,23 @@ class RateLimitMiddleware:
         gate = self._gate
         request = Request(scope, gate.address) if gate.reads_request else None
         try:
-            decision = gate.begin(request, scope)
-            if isinstance(decision, tuple):
-                exchange = Exchange(receive, send)
-                receive = exchange.receive
-                decision = await gate.finish(request, scope, exchange.queue, decision)
+            begun = gate.begin(request, scope)
         except Stopped as stopped:
             return await Exchange(receive, send).answer(scope, stopped)
-        return await self.app(scope, receive, send if decision is None else StampingSend(decision, send))
+        if isinstance(begun, tuple):
+            return await self._finish(request, scope, Exchange(receive, send), begun)
+        return await self.app(scope, receive, send if begun is None else StampingSend(begun, send))
+
+    async def _finish(
+        self, request: Request | None, scope: Scope, exchange: Exchange, begun: Pending
+    ) -> None:
+        """The way of a request that waits, for the store or for a turn, or that is refused."""
+        try:
+            decision = await self._gate.finish(request, scope, exchange.queue, begun)
+        except Stopped as stopped:
+            await exchange.answer(scope, stopped)
+        else:
+            exchange.stamp(decision)
+            await self.app(scope, exchange.receive, exchange.send)
+        finally:
+            exchange.close()

@@ -63,6 +63,7 @@ def _wrap_routers() -> None:
         except Stopped as stopped:
             await exchange.answer(scope, stopped)
         finally:
+            exchange.close()
             scope.pop(_EXCHANGE, None)
 
     APIRouter.__call__ = route_with_exchange  # type: ignore[method-assign, assignment]

@@ -27,15 +27,23 @@ _MOST_HELD_MESSAGES = 1000
 class Exchange:
     """Stamps decisions on the response, and hands on whatever was received during a wait."""
 
-    __slots__ = ("_held", "_receive", "_send")
+    __slots__ = ("_held", "_reading", "_receive", "_send")
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send: Send = send
         self._held: list[Message] = []
+        self._reading: asyncio.Future[Message] | None = None
 
     async def receive(self) -> Message:
-        return self._held.pop(0) if self._held else await self._receive()
+        if self._held:
+            return self._held.pop(0)
+        return await (self._receive() if self._reading is None else self._read())
+
+    def close(self) -> None:
+        """Ends any read that a wait began and that the application had no use for."""
+        if self._reading is not None:
+            self._reading.cancel()
 
     def send(self, message: Message) -> Awaitable[None]:
         return self._send(message)
@@ -78,10 +86,17 @@ class Exchange:
     def _deny_handshake(self, message: Message) -> Awaitable[None]:
         return self.send({**message, "type": "websocket." + message["type"].removeprefix("websocket.")})
 
+    async def _read(self) -> Message:
+        """A `receive` that outlasts its caller. Cancelling the server's own could lose a message."""
+        reading = self._reading = self._reading or asyncio.ensure_future(self._receive())
+        await asyncio.wait([reading])
+        self._reading = None
+        return reading.result()
+
     async def _disconnect(self) -> None:
         held_bytes = sum(len(message.get("body", b"")) for message in self._held)
         while held_bytes < _MOST_HELD_BYTES and len(self._held) < _MOST_HELD_MESSAGES:
-            message = await self._receive()
+            message = await self._read()
             self._held.append(message)
             if message["type"].endswith(".disconnect"):
                 return

@@ -32,7 +32,7 @@ async def unless_gone(task: Task[Decision], gone: Callable[[], Awaitable[None]])
     finally:
         for future in running:
             future.cancel()
-    # The application must not call `receive` while the watcher is still in it.
+    # Cancelling only asks, and the outcome is known once both have ended.
     await asyncio.wait(running)
     if waiting.cancelled():
         running[1].result()

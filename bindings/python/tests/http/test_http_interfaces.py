@@ -129,6 +129,34 @@ def test_a_waiting_request_holds_only_so_much_of_its_body():
 
 
 @pytest.mark.parametrize("kind", ["asgi", "fastapi"])
+@pytest.mark.parametrize("reads_body", [True, False])
+def test_the_end_of_a_wait_loses_no_message_and_leaves_no_task(kind, reads_body):
+    async def main():
+        limiter = rlimit.Limiter("1/hour", store="memory")
+        limiter.hit("192.0.2.1")
+        chunks, sent = [b"a", b"b"], []
+
+        async def receive():
+            # Like Starlette's function middleware, it takes a message and only then yields to the loop.
+            chunk = chunks.pop(0)
+            limiter.reset("192.0.2.1")
+            await asyncio.sleep(0.05 if reads_body else 3600)
+            return {"type": "http.request", "body": chunk, "more_body": bool(chunks)}
+
+        async def send(message):
+            sent.append(message)
+
+        path, method = ("/echo", "POST") if reads_body else ("/item/1", "GET")
+        scope = scope_of(path=path, method=method, query_string=b"")
+        await build(kind, limiter, max_wait=3600)(scope, receive, send)
+        assert sent[1]["body"] == (b"ab" if reads_body else b'{"number":1}')
+        await asyncio.sleep(0)
+        assert len(asyncio.all_tasks()) == 1
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("kind", ["asgi", "fastapi"])
 def test_a_client_that_leaves_the_queue_is_no_error_for_middleware_or_server(kind):
     limiter = rlimit.Limiter("1/hour", store="memory")
     limiter.hit("192.0.2.1")
