@@ -191,3 +191,14 @@ pub(crate) fn seconds(duration: Duration) -> f64 {
         .filter(|&ns| ns != u64::MAX)
         .map_or(f64::INFINITY, |ns| ns as f64 / 1e9)
 }
+
+/// Like [`seconds`], but long enough to wait for. Past 97 days a float's steps are wider than a nanosecond.
+pub(crate) fn seconds_to_wait(duration: Duration) -> f64 {
+    const ALWAYS_EXACT: Duration = Duration::from_secs(1 << 22);
+    let mut nearest = seconds(duration);
+    let is_short = |seconds| Duration::try_from_secs_f64(seconds).is_ok_and(|rounded| rounded < duration);
+    while duration > ALWAYS_EXACT && is_short(nearest) {
+        nearest = nearest.next_up();
+    }
+    nearest
+}

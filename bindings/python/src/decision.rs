@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 use rlimit::{Cost, Error, ErrorKind};
 
-use crate::args::{CostArg, Seconds, seconds};
+use crate::args::{CostArg, Seconds, seconds_to_wait};
 use crate::errors::RateLimited;
 use crate::limit::Limit;
 use crate::limiter::Limiter;
@@ -119,19 +119,19 @@ impl Decision {
     /// Seconds until the same call would be admitted: 0 if it was, `math.inf` if it never can be.
     #[getter]
     fn retry_after(&self) -> f64 {
-        seconds(self.contents().retry_after)
+        seconds_to_wait(self.contents().retry_after)
     }
 
     /// Seconds until `limit` has forgotten this key.
     #[getter]
     fn reset_after(&self) -> f64 {
-        seconds(self.contents().reset_after)
+        seconds_to_wait(self.contents().reset_after)
     }
 
     /// From `reserve`, seconds until the booked turn; otherwise 0.
     #[getter]
     fn delay(&self) -> f64 {
-        seconds(self.contents().delay)
+        seconds_to_wait(self.contents().delay)
     }
 
     /// The limit that binds: that with the longest `retry_after` in a refusal, else the least `remaining`.

@@ -44,6 +44,16 @@ def test_moving_the_clock_by_retry_after_is_enough(clock):
         clock.advance(limiter.hit().retry_after)
 
 
+def test_a_time_too_long_for_a_float_to_hold_is_rounded_up(clock):
+    limiter = Limiter("1/365d", clock=clock)
+    for nanoseconds in range(1, 40):
+        assert limiter.allow()
+        clock.now_ns += nanoseconds
+        refusal = limiter.hit()
+        assert refusal.retry_after == refusal.reset_after == pytest.approx(365 * 86400, abs=1e-7)
+        clock.advance(refusal.retry_after)
+
+
 def test_pause_reset_and_clear(clock, any_store):
     limiter = Limiter("1/minute", clock=clock, **any_store)
     limiter.pause("banned", 90)
