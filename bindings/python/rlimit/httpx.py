@@ -41,10 +41,10 @@ class _Paced(Generic[Inner]):
         self._transport = self._default_transport(**transport_options) if transport is None else transport
 
     def _may_retry(
-        self, turn: Decision, request: httpx.Request, response: httpx.Response, pause: float, attempt: int
+        self, paused: Decision, request: httpx.Request, response: httpx.Response, pause: float, attempt: int
     ) -> bool:
         return self._pacer.may_retry(
-            turn, request.method, response.status_code, pause, attempt
+            paused, request.method, response.status_code, pause, attempt
         ) and _can_resend(request)
 
 
@@ -57,17 +57,18 @@ class Transport(_Paced[httpx.BaseTransport], httpx.BaseTransport):
         pacer = self._pacer
         key, cost = pacer.charge_for(request, request.url.raw_host.decode("ascii"))
         for attempt in itertools.count():
-            turn = pacer.limiter.wait(key, cost, pacer.max_wait)
+            pacer.limiter.wait(key, cost, pacer.max_wait)
             response = self._transport.handle_request(request)
             pause = pacer.pause_for(response.status_code, response.headers, attempt)
             if pause is None:
                 break
             try:
                 pacer.limiter.pause(key, pause)
+                paused = pacer.limiter.peek(key, 0)
             except BaseException:
                 response.close()
                 raise
-            if not self._may_retry(turn, request, response, pause, attempt):
+            if not self._may_retry(paused, request, response, pause, attempt):
                 break
             response.close()
         return response
@@ -85,17 +86,18 @@ class AsyncTransport(_Paced[httpx.AsyncBaseTransport], httpx.AsyncBaseTransport)
         pacer = self._pacer
         key, cost = pacer.charge_for(request, request.url.raw_host.decode("ascii"))
         for attempt in itertools.count():
-            turn = await pacer.limiter.wait_async(key, cost, pacer.max_wait)
+            await pacer.limiter.wait_async(key, cost, pacer.max_wait)
             response = await self._transport.handle_async_request(request)
             pause = pacer.pause_for(response.status_code, response.headers, attempt)
             if pause is None:
                 break
             try:
                 await pacer.limiter.pause_async(key, pause)
+                paused = await pacer.limiter.peek_async(key, 0)
             except BaseException:
                 await response.aclose()
                 raise
-            if not self._may_retry(turn, request, response, pause, attempt):
+            if not self._may_retry(paused, request, response, pause, attempt):
                 break
             await response.aclose()
         return response

@@ -52,18 +52,19 @@ class Adapter(HTTPAdapter):
         pacer = self._pacer
         key, cost = pacer.charge_for(request, urlsplit(request.url or "").hostname or "")
         for attempt in itertools.count():
-            turn = pacer.limiter.wait(key, cost, pacer.max_wait)
+            pacer.limiter.wait(key, cost, pacer.max_wait)
             response = super().send(request, *args, **kwargs)
             pause = pacer.pause_for(response.status_code, response.headers, attempt)
             if pause is None:
                 break
             try:
                 pacer.limiter.pause(key, pause)
+                paused = pacer.limiter.peek(key, 0)
             except BaseException:
                 response.close()
                 raise
             if not (
-                pacer.may_retry(turn, request.method or "", response.status_code, pause, attempt)
+                pacer.may_retry(paused, request.method or "", response.status_code, pause, attempt)
                 and _rewind(request)
             ):
                 break

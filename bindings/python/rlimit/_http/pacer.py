@@ -68,9 +68,9 @@ class Pacer(Generic[R]):
             pause = _BACK_OFF_SECONDS[min(attempt, len(_BACK_OFF_SECONDS) - 1)]
         return None if pause is None else min(pause, self._max_pause)
 
-    def may_retry(self, turn: Decision, method: str, status: int, pause: float, attempt: int) -> bool:
-        """Whether to send a refused request again, provided that its body can be."""
-        if turn.degraded and self.limiter.on_error == "allow":
+    def may_retry(self, paused: Decision, method: str, status: int, pause: float, attempt: int) -> bool:
+        """Whether to send a refused request again, if its body can be. `paused` is a peek after the pause."""
+        if paused.degraded and self.limiter.on_error == "allow":
             # No store holds the pause, so the retry would go out at once.
             return False
         # A server that answers 503 may have acted on the request.

@@ -132,6 +132,19 @@ def test_with_the_store_down_a_retry_never_ignores_the_pause(client):
                 assert (*fetch(client, limiter, url), clock.now_ns) == expected
 
 
+def test_a_store_that_fails_during_a_request_lets_no_retry_ignore_the_pause(own_redis):
+    limiter = rlimit.Limiter("10/s", name="failing", store=own_redis.store, on_error="allow")
+    statuses = iter([429, 200])
+
+    def server(request):
+        own_redis.kill()
+        own_redis.wait()
+        return httpx.Response(next(statuses), headers={"Retry-After": "30"})
+
+    with httpx.Client(transport=rlimit.httpx.Transport(limiter, httpx.MockTransport(server))) as client:
+        assert client.get("http://api.test").status_code == 429
+
+
 class Unseekable(io.BytesIO):
     def seekable(self):
         return False
