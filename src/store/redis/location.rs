@@ -72,6 +72,11 @@ impl Server {
         if hosts.contains(',') && !is_cluster {
             return Err(bad_url("only redis+cluster:// takes several hosts"));
         }
+        // An option that lacks its "?" would be taken for part of the address, which messages do show.
+        let address = if is_unix { tail.split('?').next().unwrap_or(tail) } else { hosts };
+        if address.contains(if is_unix { &['&', ';'][..] } else { &['&', ';', '='] }) {
+            return Err(bad_url("options follow a \"?\", and a password goes in redis://:PASSWORD@host"));
+        }
 
         let mut server = Self {
             url: text.into(),
