@@ -69,6 +69,15 @@ fn a_store_is_shown_without_its_login() {
 }
 
 #[test]
+fn a_full_server_is_not_taken_for_a_wrong_password() {
+    let server = RedisServer::start();
+    let connected = limiter("9/s", &format!("redis://127.0.0.1:{}?timeout=1m", server.port));
+    assert!(connected.allow("", 1).unwrap());
+    server.run::<()>("CONFIG SET maxclients 1");
+    assert_unavailable(&format!("redis://:secret@127.0.0.1:{}?timeout=1m", server.port), "maxclients");
+}
+
+#[test]
 fn users_passwords_databases_and_sockets() {
     let server = RedisServer::start();
     let commands = "+eval +evalsha +time +hget +hset +hdel +pexpire +unlink +scan +select";

@@ -98,8 +98,11 @@ impl Connection {
         if login.username().is_some() || login.password().is_some() {
             let reply = connection
                 .ask(redis::cmd("AUTH").arg(login.username()).arg(login.password().unwrap_or("")))?;
-            // A server that does not know the command would quote its arguments.
+            // A server that does not know the command would quote its arguments, so its words are not passed on.
             if let Value::ServerError(error) = reply {
+                if error.details().is_some_and(|details| details.starts_with("max number of clients")) {
+                    return Err(io::Error::other("it has all the connections that maxclients allows"));
+                }
                 return Err(io::Error::other(format!("it refused the user or password ({})", error.code())));
             }
         }
