@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::mapping::Mapping;
 use crate::fork::lock;
-use crate::store::table::{Lock, Memory, roll_back};
+use crate::store::table::{Lock, Memory, damaged, roll_back};
 use crate::{Result, store, sys};
 
 impl Mapping {
@@ -15,6 +15,7 @@ impl Mapping {
         let start = Instant::now();
         lock.lock(self.holder(), |holder| match self.recover_if_dead(holder) {
             true => Ok(()),
+            false if self.is_outgrown() => Err(damaged()),
             false if !may_block => Err(store::would_block()),
             false if start.elapsed() > self.timeout => Err(store::timed_out(self.timeout)),
             false => Ok(()),
@@ -30,11 +31,15 @@ impl Mapping {
         let _in_use = lock(&self.descriptor_in_use);
         let recovered = self.with_file(|file| {
             let is_dead = sys::try_lock_byte(file.as_raw_fd(), holder)?;
-            if is_dead {
+            // Its last writes may lie beyond what this process has mapped.
+            let can_recover = is_dead && !self.is_outgrown();
+            if can_recover {
                 self.recover(holder);
+            }
+            if is_dead {
                 sys::unlock_byte(file.as_raw_fd(), holder)?;
             }
-            Ok(is_dead)
+            Ok(can_recover)
         });
         recovered.unwrap_or(false)
     }

@@ -13,16 +13,27 @@ pub(crate) trait TableStore<const SHARED: bool> {
     fn route(&self, plan: &Plan) -> Option<Route>;
     fn close(&self);
 
-    /// Makes a call on the current table, and again on the next if another thread replaces it meanwhile.
+    /// Makes a call on the current table, and again on the next if that was replaced or outgrown meanwhile.
     #[inline(always)]
-    fn call<T>(&self, mut call: impl FnMut(&Table<Self::Memory, SHARED>) -> Result<T>) -> Result<T> {
+    fn call<T>(
+        &self,
+        context: Context<'_>,
+        mut call: impl FnMut(&Table<Self::Memory, SHARED>) -> Result<T>,
+    ) -> Result<T> {
+        let mut may_reattach = true;
         loop {
             let table = self.current();
             match call(table) {
                 Err(error)
-                    if SHARED
-                        && error.kind() == ErrorKind::Closed
-                        && !std::ptr::eq(table, self.current()) => {}
+                    if SHARED && matches!(error.kind(), ErrorKind::Closed | ErrorKind::StoreUnavailable) =>
+                {
+                    if std::mem::take(&mut may_reattach) {
+                        self.upkeep(context)?;
+                    }
+                    if std::ptr::eq(table, self.current()) {
+                        return Err(error);
+                    }
+                }
                 result => return result,
             }
         }
@@ -50,36 +61,40 @@ macro_rules! impl_store {
 
                 fn decide(&self, context: Context<'_>, parts: &[Part], mode: Mode) -> Result<Verdict> {
                     let mut readings = Default::default();
-                    let turn = self.call(|table| table.decide(context, parts, mode, Some(&mut readings)))?;
+                    let turn =
+                        self.call(context, |table| table.decide(context, parts, mode, Some(&mut readings)))?;
                     Ok(turn.verdict(readings))
                 }
 
                 fn allow(&self, context: Context<'_>, parts: &[Part]) -> Result<bool> {
-                    Ok(self.call(|table| table.decide(context, parts, Mode::Hit, None))?.at.is_some())
+                    Ok(self
+                        .call(context, |table| table.decide(context, parts, Mode::Hit, None))?
+                        .at
+                        .is_some())
                 }
 
                 fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {
-                    self.call(|table| table.settle(context, corrections))
+                    self.call(context, |table| table.settle(context, corrections))
                 }
 
                 fn pause(&self, context: Context<'_>, targets: &[Target], duration: u64) -> Result<()> {
-                    self.call(|table| table.pause(context, targets, duration))
+                    self.call(context, |table| table.pause(context, targets, duration))
                 }
 
                 fn reset(&self, context: Context<'_>, targets: &[Target]) -> Result<()> {
-                    self.call(|table| table.reset(context, targets))
+                    self.call(context, |table| table.reset(context, targets))
                 }
 
                 fn clear(&self, context: Context<'_>) -> Result<()> {
-                    self.call(|table| table.clear(context))
+                    self.call(context, |table| table.clear(context))
                 }
 
                 fn change_limits(&self, context: Context<'_>, old: &Plan) -> Result<()> {
-                    self.call(|table| table.change_limits(context, old))
+                    self.call(context, |table| table.change_limits(context, old))
                 }
 
                 fn stats(&self, context: Context<'_>) -> Result<Stats> {
-                    self.call(|table| table.stats(context))
+                    self.call(context, |table| table.stats(context))
                 }
 
                 fn close(&self) {
