@@ -34,13 +34,16 @@ pub fn race<const N: usize>(
         for (contender, best) in contenders.iter().zip(&mut best) {
             let barrier = Barrier::new(threads);
             let run = |core, share| {
- pin_to(core);
+                pin_to(core);
                 barrier.wait();
                 (Instant::now(), round(contender, share), Instant::now())
             };
             let runs: Vec<_> = thread::scope(|scope| {
-                let handles: Vec<_> =
-                    keys.chunks(keys.len() / threads).enumerate().map(|(core, share)| scope.spawn(move || run(core, share))).collect();
+                let handles: Vec<_> = keys
+                    .chunks(keys.len() / threads)
+                    .enumerate()
+                    .map(|(core, share)| scope.spawn(move || run(core, share)))
+                    .collect();
                 handles.into_iter().map(|handle| handle.join().unwrap()).collect()
             });
             let time =
@@ -60,7 +63,11 @@ pub fn pin_to(core: usize) {
     unsafe {
         let mut cores = std::mem::zeroed();
         libc::CPU_SET(core, &mut cores);
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0, "core {core} is not available");
+        assert_eq!(
+            libc::sched_setaffinity(0, size_of_val(&cores), &cores),
+            0,
+            "core {core} is not available"
+        );
     }
 }
 

@@ -24,7 +24,8 @@ pub fn table(library: &'static Library) {
             let [alone, shared_alone] = race([private(), shared()], &keys, 1, Some(load));
             let [threads] = race([private()], &keys, 2, Some(load));
             let contender = shared();
- let processes = thread::scope(|scope| scope.spawn(|| two_processes(&contender, &keys, load)).join().unwrap());
+            let processes =
+                thread::scope(|scope| scope.spawn(|| two_processes(&contender, &keys, load)).join().unwrap());
             println!(
                 "| {algorithm} | {count} | {} | {alone:.1} ns | {shared_alone:.1} ns, {:.2}× | {threads:.1} ns | {processes:.1} ns, {:.2}× |",
                 load.name(),
