@@ -15,6 +15,7 @@ mod upkeep;
 mod verbs;
 mod visit;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
@@ -38,6 +39,7 @@ pub(crate) const MIN_MAX_BYTES: u64 = 16 << 10;
 pub(crate) const MAX_SHARDS: usize = 256;
 /// Eviction looks within one shard, so each must be large enough to stand for the whole.
 const BYTES_PER_SHARD: u64 = 32 << 10;
+const CACHED_BYTES: usize = 1 << 20;
 /// The longest key whose hash takes no loop.
 const SHORT_KEY: usize = 16;
 /// A ring's capacity has 31 bits.
@@ -140,6 +142,8 @@ pub(crate) struct Table<M, const SHARED: bool> {
     shard_mask: usize,
     secrets: RapidSecrets,
     pub clock: Clock,
+    /// Whether the table has outgrown the CPU's nearer caches, so that prefetching pays.
+    is_large: AtomicBool,
     /// When this process next has periodic work to do.
     pub upkeep_at: AtomicU64,
     /// The shard at which the search for one to sweep goes on.
@@ -152,13 +156,14 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     /// `secret` seeds the hash, so that nobody can choose keys that collide.
     pub(crate) fn new(memory: M, secret: [u64; 8], clock: Clock) -> Self {
         let [seed, secrets @ ..] = secret;
-        let (upkeep_at, sweep_cursor, closed) = Default::default();
+        let (is_large, upkeep_at, sweep_cursor, closed) = Default::default();
         let shard_mask = memory.shards().len() - 1;
         Self {
             memory,
             shard_mask,
             secrets: RapidSecrets { seed, secrets },
             clock,
+            is_large,
             upkeep_at,
             sweep_cursor,
             closed,
@@ -194,6 +199,14 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
             } else {
                 Some(Block::new_unchecked(words, &shard.shape))
             }
+        }
+    }
+
+    /// Judges the table's size by that of one shard.
+    fn note_size(&self, shard: &Shard) {
+        let is_large = shard.shape.words() * 8 * (self.shard_mask + 1) > CACHED_BYTES;
+        if is_large != self.is_large.load(Relaxed) {
+            self.is_large.store(is_large, Relaxed);
         }
     }
 

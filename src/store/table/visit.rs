@@ -186,6 +186,9 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     /// Starts the cache misses before the lock is taken, since that holds back the loads after it.
     #[inline(always)]
     pub(super) fn prefetch(&self, hash: u64) {
+        if !self.is_large.load(Relaxed) {
+            return;
+        }
         let shard = self.shard(hash);
         let [controls, slot] =
             first_reads(self.memory.address(shard), shard.shape.capacity.load(Relaxed) as usize, hash);
