@@ -1,6 +1,6 @@
 //! `rlimit_allow` and `rlimit_allow_many` beside governor.
 
-use crate::contenders::{Library, clock_alone, direct_governor, governor, tuned_governor};
+use crate::contenders::{Library, bare_table, clock_alone, direct_governor, governor, tuned_governor};
 use crate::race::{heading, race, versus};
 use crate::traffic::{ALGORITHMS, Load, address, skewed, uniform};
 
@@ -29,6 +29,8 @@ fn keyed(library: &'static Library, title: &str, count: usize) {
             );
         }
     }
+    let [floor] = race([bare_table(count)], &keys, 1, None);
+    println!("\nA hash, the CPU's counter and one atomic write to a table, inlined, take {floor:.1} ns.");
 }
 
 pub fn no_key(library: &'static Library) {
