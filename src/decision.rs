@@ -29,6 +29,12 @@ impl Figures {
         let looseness = |reading: &Reading| (NEVER - reading.retry_after, reading.remaining);
         let binding = readings.iter().enumerate().min_by_key(|(_, reading)| looseness(reading));
         let (limit_index, reading) = binding.expect("a limiter has a limit");
+        Self::under(limit_index, reading, allowed, delay)
+    }
+
+    /// The figures of one limit.
+    #[inline(always)]
+    pub(crate) fn under(limit_index: usize, reading: &Reading, allowed: bool, delay: u64) -> Self {
         Self {
             allowed,
             degraded: false,

@@ -2,7 +2,10 @@
 
 import asyncio
 import itertools
+import socket
+import statistics
 import time
+import urllib.parse
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import limits
@@ -128,9 +131,18 @@ def batch_rows(url: str) -> Iterator[list[str]]:
         yield [algorithm, f"{size:,}", duration(each / size), f"{round(1e9 * size / each, -3):,.0f}"]
 
 
+def bare_round_trip(url: str) -> float:
+    """A PING on a plain socket: the floor under any call, most of it the waking of two processes."""
+    address = urllib.parse.urlsplit(url)
+    with socket.create_connection((address.hostname, address.port)) as plain:
+        ping = loop("plain.send(b'PING\\r\\n'); plain.recv(16)", KEYS[:300], plain=plain)
+        return statistics.median(ping() for _ in range(3 * ROUNDS))
+
+
 def main() -> None:
     with redis_server() as url:
         print_table("Redis, from Python", COMPARISON, itertools.chain(sync_rows(url), async_rows(url)))
+        print(f"\nA bare PING takes {duration(bare_round_trip(url))}.")
         print_table(
             "`allow_many` on Redis", ["algorithm", "keys", "for each key", "keys a second"], batch_rows(url)
         )

@@ -21,7 +21,7 @@ pub(crate) use sliding_counter::SlidingCounter;
 pub(crate) use sliding_window::{Growth, SlidingWindow};
 #[cfg(feature = "redis")]
 pub(crate) use turn::until;
-pub(crate) use turn::{Account, Turn};
+pub(crate) use turn::{Account, Times, Turn, reading};
 
 /// The most that a key can owe one limit. It is far from overflow, and exact in a double.
 pub(crate) const MAX_DEBT: u64 = 1 << 52;

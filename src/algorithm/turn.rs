@@ -141,19 +141,28 @@ impl<H: Heap> Account<'_, H> {
     /// How the limit stands at the key's time `now`. Waits count from `clock`, which the caller sleeps by.
     #[inline(always)]
     pub(crate) fn reading(&self, clock: u64, now: u64) -> Reading {
-        with_meter!(self.rule.kind, M => self.reading_by::<M>(clock, now))
-    }
-
-    /// [`reading`](Self::reading), for a caller that knows the rule's meter.
-    #[inline(always)]
-    pub(crate) fn reading_by<M: Meter>(&self, clock: u64, now: u64) -> Reading {
         let Self { rule, ref heap, ref state, paused_until, accepts_at, .. } = *self;
-        let is_held = state.time.max(paused_until) > now;
-        let remaining = if is_held { 0 } else { rule.remaining(M::used(rule, state, heap, now)) };
-        let until = |time| until(clock, now, time);
-        let idle_after = until(M::idle_at(rule, state, heap));
-        Reading { retry_after: until(accepts_at), idle_after, paused_for: until(paused_until), remaining }
+        with_meter!(rule.kind, M => reading::<M>(rule, state, heap, Times { clock, now, accepts_at, paused_until }))
     }
+}
+
+/// The times that a reading is made from.
+pub(crate) struct Times {
+    pub clock: u64,
+    pub now: u64,
+    pub accepts_at: u64,
+    pub paused_until: u64,
+}
+
+/// [`Account::reading`], for a caller that knows the rule's meter.
+#[inline(always)]
+pub(crate) fn reading<M: Meter>(rule: &Rule, state: &State, heap: &impl Heap, times: Times) -> Reading {
+    let Times { clock, now, accepts_at, paused_until } = times;
+    let is_held = state.time.max(paused_until) > now;
+    let remaining = if is_held { 0 } else { rule.remaining(M::used(rule, state, heap, now)) };
+    let until = |time| until(clock, now, time);
+    let idle_after = until(M::idle_at(rule, state, heap));
+    Reading { retry_after: until(accepts_at), idle_after, paused_for: until(paused_until), remaining }
 }
 
 /// The wait until `time`; 0 if the key's time has reached it.

@@ -74,13 +74,13 @@ impl Limiter {
     /// assert_eq!((attempt.allowed(), attempt.remaining()), (true, 4));
     /// # Ok::<(), rlimit::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn hit<'a>(&self, key: impl Into<Key<'a>>, cost: impl Into<Cost<'a>>) -> Result<Decision> {
         self.decide(&key.into(), &cost.into(), Mode::Hit)
     }
 
     /// What [`hit`](Self::hit) would answer, without charging.
-    #[inline]
+    #[inline(always)]
     pub fn peek<'a>(&self, key: impl Into<Key<'a>>, cost: impl Into<Cost<'a>>) -> Result<Decision> {
         self.decide(&key.into(), &cost.into(), Mode::Peek)
     }
@@ -171,11 +171,15 @@ impl Limiter {
     #[inline(always)]
     pub(crate) fn decide(&self, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> Result<Decision> {
         let plan = self.core.plan.load();
-        let (figures, ticket) = self.answer(&plan, key, cost, mode)?;
+        if let Some((figures, ticket)) = self.answer_in_lane(&plan, key, cost, mode) {
+            return Ok(Decision { figures, ticket, plan });
+        }
+        let (figures, ticket) = self.answer_without_lane(&plan, key, cost, mode)?;
         Ok(Decision { figures, ticket, plan })
     }
 
     /// A decision without its hold on the plan.
+    #[cfg(feature = "capi")]
     #[inline(always)]
     pub(crate) fn answer(
         &self,
@@ -184,16 +188,27 @@ impl Limiter {
         cost: &Cost<'_>,
         mode: Mode,
     ) -> Result<(Figures, Ticket)> {
-        let mut quick = Quick::default();
-        if let (Key::One(key), &Cost::One(cost)) = (key, cost)
-            && let Some(allowed) = self.core.lane.decide(plan, key, cost, &mode, &mut quick)
-        {
-            let issuer = if allowed && mode != Mode::Peek { Issuer::Store } else { Issuer::Nobody };
-            let parts = [Part { key: quick.hash.into(), cost }];
-            let ticket = Ticket::new(self.core.serial, issuer, false, plan, &parts, quick.at);
-            return Ok((Figures::of(allowed, 0, &[quick.reading]), ticket));
+        match self.answer_in_lane(plan, key, cost, mode) {
+            Some(answer) => Ok(answer),
+            None => self.answer_without_lane(plan, key, cost, mode),
         }
-        self.answer_without_lane(plan, key, cost, mode)
+    }
+
+    #[inline(always)]
+    fn answer_in_lane(
+        &self,
+        plan: &Plan,
+        key: &Key<'_>,
+        cost: &Cost<'_>,
+        mode: Mode,
+    ) -> Option<(Figures, Ticket)> {
+        let mut quick = Quick::default();
+        let (Key::One(key), &Cost::One(cost)) = (key, cost) else { return None };
+        let allowed = self.core.lane.decide(plan, key, cost, &mode, &mut quick)?;
+        let issuer = if allowed && mode != Mode::Peek { Issuer::Store } else { Issuer::Nobody };
+        let parts = [Part { key: quick.hash.into(), cost }];
+        let ticket = Ticket::new(self.core.serial, issuer, false, plan, &parts, quick.at);
+        Some((Figures::under(0, &quick.reading, allowed, 0), ticket))
     }
 
     #[inline(never)]

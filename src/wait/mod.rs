@@ -79,7 +79,7 @@ impl Limiter {
     }
 
     /// The first half of a wait, which never blocks: the admission, if the cost fits now and nobody is ahead.
-    #[inline]
+    #[inline(always)]
     pub fn try_wait(&self, key: &Key<'_>, cost: &Cost<'_>) -> Result<Option<Decision>> {
         let queues = self.core.queues.get();
         if !queues.is_empty() && queues.has_queue(waiter::queue_id(self, key)) {

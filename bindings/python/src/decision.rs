@@ -1,7 +1,6 @@
 //! `rlimit.Decision`.
 
 use std::cell::UnsafeCell;
-use std::mem;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,10 +16,14 @@ use crate::limiter::Limiter;
 
 /// Whether a call was admitted, and the figures of the limit that binds it. It is true when allowed.
 #[pyclass(frozen, module = "rlimit")]
-pub(crate) struct Decision(UnsafeCell<Option<Contents>>);
+pub(crate) struct Decision {
+    contents: UnsafeCell<Option<Contents>>,
+    /// The figures are kept apart from this, so that reading them never waits for a `settle`.
+    receipt: UnsafeCell<Option<Receipt>>,
+}
 
-// SAFETY: it is written only as it is made, before anything else can see the object, and `Contents` is `Sync`.
-unsafe impl Sync for Decision where Contents: Sync {}
+// SAFETY: it is written only as it is made, before anything else can see the object, and its parts are `Sync`.
+unsafe impl Sync for Decision where (Contents, Receipt): Sync {}
 
 pub(crate) struct Contents {
     pub allowed: bool,
@@ -30,8 +33,6 @@ pub(crate) struct Contents {
     pub reset_after: Duration,
     delay: Duration,
     pub limit: rlimit::Limit,
-    /// The figures are kept apart from this, so that reading them never waits for a `settle`.
-    receipt: Option<Receipt>,
 }
 
 /// What it takes to settle a call.
@@ -52,13 +53,21 @@ impl Receipt {
     }
 }
 
-impl Decision {
-    /// Builds the contents in place, since pyo3 would copy them several times on their way into the object.
+/// A new object that nothing else refers to. It is filled in place, since pyo3 would copy the contents several
+/// times on their way in.
+pub(crate) struct Blank<'py>(Bound<'py, Decision>);
+
+impl Blank<'_> {
     #[inline(always)]
-    pub(crate) fn new(limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> PyResult<Py<Self>> {
-        let object = Self::blank(limiter.py())?;
-        // SAFETY: nothing else refers to the new object yet.
-        let contents = unsafe { &mut *object.get().0.get() }.insert(Contents {
+    pub(crate) fn fill(self, limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> Py<Decision> {
+        let (limiter, place) = (limiter.clone().unbind(), self.0.get().receipt.get());
+        // SAFETY: nothing else refers to the object, and the `None` that is overwritten needs no dropping.
+        let receipt = unsafe {
+            place.write(Some(Receipt { limiter, decision: Mutex::new(decision) }));
+            (*place).as_mut().unwrap_unchecked()
+        };
+        let decision = receipt.decision.get_mut().unwrap_or_else(PoisonError::into_inner);
+        self.fill_figures(Contents {
             allowed: decision.allowed(),
             degraded: decision.degraded(),
             remaining: decision.remaining(),
@@ -66,12 +75,20 @@ impl Decision {
             reset_after: decision.reset_after(),
             delay: decision.delay(),
             limit: decision.limit().clone(),
-            receipt: None,
-        });
-        let limiter = limiter.clone().unbind();
-        // Unlike an assignment, this has no old value to drop first, and so needs no copy of the new one.
-        mem::forget(contents.receipt.replace(Receipt { limiter, decision: Mutex::new(decision) }));
-        Ok(object)
+        })
+    }
+
+    #[inline(always)]
+    fn fill_figures(self, contents: Contents) -> Py<Decision> {
+        // SAFETY: as in `fill`.
+        unsafe { self.0.get().contents.get().write(Some(contents)) };
+        self.0.unbind()
+    }
+}
+
+impl Decision {
+    pub(crate) fn new(limiter: &Bound<'_, Limiter>, decision: rlimit::Decision) -> PyResult<Py<Self>> {
+        Ok(Self::blank(limiter.py())?.fill(limiter, decision))
     }
 
     /// What a wait gives: the admission, or `RateLimited`.
@@ -81,18 +98,19 @@ impl Decision {
     }
 
     pub(crate) fn receipt(&self) -> PyResult<&Receipt> {
-        let receipt = self.contents().receipt.as_ref();
+        // SAFETY: the writes are over.
+        let receipt = unsafe { &*self.receipt.get() }.as_ref();
         receipt.ok_or_else(|| PyValueError::new_err("a copy of a decision cannot be settled"))
     }
 
     #[inline(never)]
-    fn blank(py: Python<'_>) -> PyResult<Py<Self>> {
-        Py::new(py, Self(UnsafeCell::new(None)))
+    pub(crate) fn blank(py: Python<'_>) -> PyResult<Blank<'_>> {
+        Bound::new(py, Self { contents: UnsafeCell::new(None), receipt: UnsafeCell::new(None) }).map(Blank)
     }
 
     pub(crate) fn contents(&self) -> &Contents {
         // SAFETY: the writes are over.
-        unsafe { &*self.0.get() }.as_ref().expect("a decision is filled as it is made")
+        unsafe { &*self.contents.get() }.as_ref().expect("a decision is filled as it is made")
     }
 }
 
@@ -170,12 +188,8 @@ impl Decision {
         limit: &Limit,
     ) -> PyResult<Py<Self>> {
         let ([retry_after, reset_after, delay], limit) = (times.map(|time| time.0), limit.0.clone());
-        let copy =
-            Contents { allowed, degraded, remaining, retry_after, reset_after, delay, limit, receipt: None };
-        let object = Self::blank(class.py())?;
-        // SAFETY: nothing else refers to the new object yet.
-        unsafe { *object.get().0.get() = Some(copy) };
-        Ok(object)
+        let copy = Contents { allowed, degraded, remaining, retry_after, reset_after, delay, limit };
+        Ok(Self::blank(class.py())?.fill_figures(copy))
     }
 
     fn __repr__(&self) -> String {

@@ -83,21 +83,26 @@ unsafe extern "C" fn entry<const VERB: usize>(
 #[inline(always)]
 fn answer<const VERB: usize>(limiter: &Bound<'_, Limiter>, key: &[u8], cost: u64) -> Option<*mut PyObject> {
     let (py, core) = (limiter.py(), &limiter.get().quick);
-    let decide =
-        |decision| Decision::new(limiter, decision).map_or_else(|error| raise(py, error), Py::into_ptr);
-    let error = match VERB {
-        ALLOW => match core.allow(key, cost) {
+    let error = if VERB == ALLOW {
+        match core.allow(key, cost) {
             Ok(allowed) => return Some(PyBool::new(py, allowed).to_owned().into_ptr()),
             Err(error) => error,
-        },
-        WAIT | START_WAIT => match core.try_wait(&key.into(), &cost.into()) {
-            Ok(admitted) => return Some(decide(admitted?)),
+        }
+    } else {
+        // The object comes first, so that the decision goes straight into it.
+        let blank = match Decision::blank(py) {
+            Ok(blank) => blank,
+            Err(error) => return Some(raise(py, error)),
+        };
+        let decided = match VERB {
+            WAIT | START_WAIT => core.try_wait(&key.into(), &cost.into()).transpose()?,
+            PEEK => core.peek(key, cost),
+            _ => core.hit(key, cost),
+        };
+        match decided {
+            Ok(decision) => return Some(blank.fill(limiter, decision).into_ptr()),
             Err(error) => error,
-        },
-        _ => match if VERB == PEEK { core.peek(key, cost) } else { core.hit(key, cost) } {
-            Ok(decision) => return Some(decide(decision)),
-            Err(error) => error,
-        },
+        }
     };
     (error.kind() != ErrorKind::WouldBlock).then(|| raise(py, exception(error)))
 }

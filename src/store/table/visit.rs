@@ -9,7 +9,7 @@ use super::block::{Block, JOURNAL_WORDS, Probe, first_reads, record_id, same_key
 use super::group::prefetch;
 use super::lane::{Pass, Quick};
 use super::{Memory, SHORT_KEY, Shard, Table};
-use crate::algorithm::{Account, Backdate, Meter, Rule, State};
+use crate::algorithm::{Backdate, Meter, Rule, State, Times, reading};
 use crate::store::Mode;
 
 /// How many keys of a batch are looked up ahead.
@@ -176,10 +176,10 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
             _ if !allowed || *mode == Mode::Peek => {}
             _ => visit.charge::<A, false>(cost, mode.backdate())?,
         }
-        let Visit { ref rule, block, state, now, .. } = visit;
-        let accepts_at = if allowed { now } else { A::earliest(rule, &state, &block, now, cost) };
-        let account = Account { rule, heap: block, state, booked: false, paused_until: 0, cost, accepts_at };
-        *quick = Quick { hash, at: now, reading: account.reading_by::<A>(clock, now) };
+        let Visit { ref rule, ref block, ref state, now, .. } = visit;
+        let accepts_at = if allowed { now } else { A::earliest(rule, state, block, now, cost) };
+        let reading = reading::<A>(rule, state, block, Times { clock, now, accepts_at, paused_until: 0 });
+        *quick = Quick { hash, at: now, reading };
         Some(allowed)
     }
 
