@@ -152,7 +152,7 @@ pub fn clock_alone() -> Contender {
     Box::new(move |keys| keys.iter().filter(|_| read_counter() != 1).count())
 }
 
-/// The floor under a limiter with this many keys: inlined, it hashes the key, reads the counter, and makes one
+/// The least that a keyed limiter could do: inlined, it hashes the key, reads the counter, and makes one
 /// atomic write to a table of 32 bytes a key. It has no collisions to resolve, and decides nothing.
 pub fn bare_table(keys: usize) -> Contender {
     let slots: Vec<[AtomicU64; 4]> = (0..keys).map(|_| [1; 4].map(AtomicU64::new)).collect();

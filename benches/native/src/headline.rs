@@ -2,7 +2,7 @@
 
 use crate::contenders::{Library, bare_table, clock_alone, direct_governor, governor, tuned_governor};
 use crate::race::{heading, race, versus};
-use crate::traffic::{ALGORITHMS, Load, address, skewed, uniform};
+use crate::traffic::{ALGORITHMS, Load, address, clients_of, skewed, uniform};
 
 pub fn thousand_keys(library: &'static Library) {
     keyed(library, "1,000 keys", 1000);
@@ -72,6 +72,7 @@ pub fn batches(library: &'static Library) {
 }
 
 /// Sizes and shapes of traffic other than those of the targets, at a limit that admits some and refuses some.
+/// The variable `LOGS` may name access logs, whose clients are timed too.
 pub fn other_traffic(library: &'static Library) {
     heading(
         "Other traffic, at 100/hour",
@@ -88,11 +89,13 @@ pub fn other_traffic(library: &'static Library) {
         ("3,000,000", &|| uniform(3_000_000, address)),
         ("skewed, of 5,000,000", &|| skewed(5_000_000)),
     ];
-    for (name, keys) in traffic {
+    let logs = std::env::var("LOGS").unwrap_or_default();
+    let real = logs.split_whitespace().map(|path| (path.rsplit('/').next().unwrap(), clients_of(path)));
+    for (name, keys) in traffic.into_iter().map(|(name, keys)| (name, keys())).chain(real) {
         let [bucket, window] =
             ["100/hour token_bucket", "100/hour"].map(|limits| library.private(limits).one_by_one());
         let [bucket, window, plain, tuned] =
-            race([bucket, window, governor(100), tuned_governor(100)], &keys(), 1, None);
+            race([bucket, window, governor(100), tuned_governor(100)], &keys, 1, None);
         println!(
             "| {name} | {bucket:.1} ns | {window:.1} ns | {} | {} |",
             versus(plain, bucket),

@@ -18,6 +18,12 @@ pub fn skewed(keys: usize) -> Vec<String> {
     (0..1 << 20).map(|_| address((keys as f64).powf(random.f64()) as usize)).collect()
 }
 
+/// The first field of each line of a log.
+pub fn clients_of(path: &str) -> Vec<String> {
+    let log = String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned();
+    log.lines().filter_map(|line| Some(line.split_whitespace().next()?.into())).collect()
+}
+
 pub const ALGORITHMS: [&str; 5] =
     ["token_bucket", "fixed_window", "sliding_counter", "sliding_window", "leaky_bucket"];
 

@@ -3,8 +3,8 @@
 //! Slots are only ever filled, never emptied; a rebuild makes a new block. A key's records all have its hash,
 //! so one probe finds every one of them.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::group::{GROUP, Group};
 use super::shard::Shape;
@@ -92,6 +92,20 @@ impl<'a, const JOURNAL: bool> Block<'a, JOURNAL> {
     #[inline(always)]
     pub(super) unsafe fn new_unchecked(words: &'a [AtomicU64], shape: &'a Shape) -> Self {
         Self { words, capacity: shape.capacity.load(Relaxed) as usize, shape }
+    }
+
+    /// Stands in for the block of a private shard that has none: it is empty, and has no room.
+    pub(super) fn none() -> Self {
+        const WORDS: usize = 5 * GROUP;
+        static ZEROS: [AtomicU64; WORDS] = [const { AtomicU64::new(0) }; WORDS];
+        static SHAPE: Shape = Shape {
+            words: AtomicU32::new(WORDS as u32),
+            capacity: AtomicU32::new(GROUP as u32),
+            room: AtomicU32::new(0),
+            heap_top: AtomicU32::new(WORDS as u32),
+            journal_len: AtomicU32::new(0),
+        };
+        Self::new(&ZEROS, &SHAPE).expect("the shape fits the words")
     }
 
     /// Lays out zeroed words as a block with no keys.

@@ -7,9 +7,8 @@ use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::block::{Block, JOURNAL_WORDS, roll_back};
-use super::group::GROUP;
 use super::rebuild::{Need, full};
-use super::{Memory, Shape, Shard, Table, damaged};
+use super::{Memory, Shard, Table, damaged};
 use crate::clock::Clock;
 use crate::store;
 use crate::{MAX_LIMITS, Result};
@@ -150,7 +149,7 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
         match unsafe { self.table.known_block(shard) } {
             Some(block) => Ok(block),
             None if SHARED => self.grown_block(shard),
-            None => Ok(no_block()),
+            None => Ok(Block::none()),
         }
     }
 
@@ -230,19 +229,4 @@ impl Shard {
         };
         leader.is_some_and(|leader| leader.leader.load(Relaxed) == COMMITTED)
     }
-}
-
-/// Stands in for the block of a private shard that has none: it is empty, and has no room.
-fn no_block<const SHARED: bool>() -> Block<'static, SHARED> {
-    use std::sync::atomic::{AtomicU32, AtomicU64};
-    const WORDS: usize = 5 * GROUP;
-    static ZEROS: [AtomicU64; WORDS] = [const { AtomicU64::new(0) }; WORDS];
-    static SHAPE: Shape = Shape {
-        words: AtomicU32::new(WORDS as u32),
-        capacity: AtomicU32::new(GROUP as u32),
-        room: AtomicU32::new(0),
-        heap_top: AtomicU32::new(WORDS as u32),
-        journal_len: AtomicU32::new(0),
-    };
-    Block::new(&ZEROS, &SHAPE).expect("the shape fits the words")
 }

@@ -221,7 +221,10 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
             return None;
         }
         // SAFETY: the block goes into the visit along with the guard, and the lane never replaces a block.
-        let block = unsafe { self.known_block(shard) }?;
+        let block = match unsafe { self.known_block(shard) } {
+            None if !LEAN && !SHARED => Block::none(),
+            block => block?,
+        };
         let id = record_id(hash, pass.tag());
         let (slot, new_id) = if LEAN { (block.first_match(id)?, None) } else { find(&block, id)? };
         let (state, booked) = if new_id.is_some() { Default::default() } else { block.read(slot) };
