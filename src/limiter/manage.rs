@@ -114,7 +114,7 @@ impl Limiter {
         self.core.store.close();
         self.core.local.iter().for_each(Store::close);
         drop(changing);
-        self.core.queues.get().nudge_all();
+        self.core.queues.get().wake_all();
     }
 
     fn change_keys(

@@ -57,7 +57,7 @@ pub(crate) struct Core {
     on_error: OnError,
     /// Tells this limiter's tickets from those of others.
     serial: u64,
-    closed: AtomicBool,
+    pub closed: AtomicBool,
     store_errors: AtomicU64,
     /// Held while the plan or the lane changes.
     changing: PerProcess<Mutex<()>>,

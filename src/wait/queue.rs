@@ -175,6 +175,14 @@ impl<L: Ledger> Queues<L> {
         self.update(|state| state.to_wake.extend(state.queues.values_mut().filter_map(Queue::nudge)));
     }
 
+    /// Wakes every waiter, since a head whose task is not being run would never make way for the others.
+    pub(crate) fn wake_all(&self) {
+        self.update(|state| {
+            let waiters = state.queues.values_mut().flat_map(|queue| queue.waiters.values_mut());
+            state.to_wake.extend(waiters.filter_map(|waiter| waiter.waker.take()));
+        });
+    }
+
     fn lock(&self) -> MutexGuard<'_, State<L>> {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }

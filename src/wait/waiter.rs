@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 use std::task::Poll;
 
 use super::forecast::{Claim, Costs, News, Refusal};
@@ -12,7 +13,7 @@ use crate::algorithm::Backdate;
 use crate::clock::{NEVER, nanos, uptime_ns};
 use crate::limiter::Patience;
 use crate::plan::{PerLimit, fingerprint};
-use crate::store::{Mode, Reading};
+use crate::store::{self, Mode, Reading};
 use crate::{Cost, Decision, Key, Limiter, ManualClock, Result};
 
 /// Nothing tells a waiter of a change that another process makes, so a head looks this often.
@@ -100,6 +101,7 @@ impl Waiter {
                 core.queues.get().status(place, &waker, |news| news.map(|news| news.turn));
             let now = self.now();
             match status {
+                _ if core.closed.load(Acquire) => return Err(store::closed()),
                 Status::Refused(refusal) => return self.give_up(refusal.retry_at, Some(refusal)).await,
                 Status::Behind if head_turn.is_some_and(|head_turn| head_turn > deadline) => {
                     return self.give_up(head_turn.unwrap_or(now), None).await;

@@ -318,3 +318,16 @@ fn a_waiter_in_the_line_gives_up_as_soon_as_a_pause_outlasts_its_timeout() {
         assert!(patient.step().is_none());
     });
 }
+
+#[test]
+fn closing_ends_a_wait_behind_a_task_that_is_not_being_run() {
+    let limiter = Limiter::new("1/hour").unwrap();
+    assert!(limiter.allow("", 1).unwrap());
+    let [mut head, mut behind] = [(); 2].map(|()| limiter.wait_task("".into(), 1.into(), None));
+    assert!(matches!(head.step(Waker::noop()), Step::Sleep(Some(_))));
+    assert!(matches!(behind.step(Waker::noop()), Step::Sleep(None)));
+    let thread = thread::spawn(move || behind.block(|| Ok::<(), ()>(())).unwrap());
+    thread::sleep(Duration::from_millis(20));
+    limiter.close();
+    assert_eq!(thread.join().unwrap().unwrap_err().kind(), ErrorKind::Closed);
+}
