@@ -236,3 +236,21 @@ impl Drop for Allocations {
         self.shards.iter().for_each(|shard| unsafe { self.free(shard) });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::fingerprint;
+
+    /// Shared files and Redis keys hold these, so a change in the hash library must not go unnoticed.
+    #[test]
+    fn stored_hashes_never_change() {
+        let secret = std::array::from_fn(|index| 0x9e37_79b9_7f4a_7c15u64.wrapping_mul(index as u64 + 1));
+        let table = PrivateTable::new(Allocations::new(1 << 20), secret, Clock::Real { boot_time: 0 });
+        let hashes = [0, 3, 7, 16, 17, 200].map(|len| table.hash(&[b'k'; 200][..len]));
+        let short = [17630130784629841237, 7489092544150811520, 12689004982017208964, 7769763338162019460];
+        assert_eq!(hashes[..4], short);
+        assert_eq!(hashes[4..], [3781849283170415605, 1750884305785126740]);
+        assert_eq!(fingerprint("tokens"), 15545268470462239854);
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::block::{Block, JOURNAL_WORDS, table_words};
 use super::census::Census;
 use super::group::GROUP;
-use super::session::Session;
+use super::transaction::Transaction;
 use super::{MAX_BLOCK_WORDS, Memory, Shape, Shard};
 use crate::algorithm::Growth;
 use crate::{Error, ErrorKind, Result};
@@ -90,7 +90,7 @@ pub(super) fn full() -> Error {
     Error::new(ErrorKind::StoreFull, message)
 }
 
-impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
+impl<'t, M: Memory, const SHARED: bool> Transaction<'t, M, SHARED> {
     /// Makes room for `need`: by growing if the budget allows, else by dropping every idle key, else by evicting.
     pub(super) fn grow_or_evict(&mut self, shard: &'t Shard, need: Need, own_keys: &[u64]) -> Result<()> {
         if need.slots > 0 && self.clock < shard.full_until.load(Relaxed) {

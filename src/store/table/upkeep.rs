@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::block::{Block, tag_of};
 use super::census::idle_at;
 use super::rebuild::{GRACE_NS, smallest_block};
-use super::session::Session;
+use super::transaction::Transaction;
 use super::{Memory, Shard, Table};
 use crate::algorithm::{Growth, State};
 use crate::plan::{Entry, Plan};
@@ -18,7 +18,7 @@ const UPKEEP_EVERY_NS: u64 = GRACE_NS / 2;
 /// The tag of each limit of a plan.
 pub(super) type Tags = [u8; MAX_LIMITS];
 
-impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
+impl<M: Memory, const SHARED: bool> Transaction<'_, M, SHARED> {
     /// Locks the shards of some keys, and finds the tags, which hold for as long as they are locked.
     #[inline(always)]
     pub(super) fn lock_with_tags(
@@ -58,8 +58,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         if let Some(due) = shards.iter().skip(first).position(is_due).map(|offset| first + offset) {
             self.sweep_cursor.store(due + 1, Relaxed);
             // A shard that is busy or damaged is no concern of this call's key.
-            let _ = Session::on_shard(self, &shards[due], false)
-                .and_then(|mut session| session.sweep(&shards[due]));
+            let _ = Transaction::on_shard(self, &shards[due], false)
+                .and_then(|mut transaction| transaction.sweep(&shards[due]));
             return false;
         }
         self.sweep_cursor.store(0, Relaxed);
@@ -124,11 +124,11 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         may_block: bool,
         mut update: impl FnMut(&Block<'_, SHARED>, usize, u64),
     ) -> Result<()> {
-        self.each_shard(may_block, |session, shard| {
-            let block = session.block_of(shard)?;
+        self.each_shard(may_block, |transaction, shard| {
+            let block = transaction.block_of(shard)?;
             for slot in block.filled().filter(|&slot| tag_of(block.id(slot)) == tag) {
-                update(&block, slot, session.clock);
-                session.commit();
+                update(&block, slot, transaction.clock);
+                transaction.commit();
             }
             Ok(())
         })
@@ -138,21 +138,21 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
     pub(super) fn each_shard<'t>(
         &'t self,
         may_block: bool,
-        mut visit: impl FnMut(&mut Session<'t, M, SHARED>, &'t Shard) -> Result<()>,
+        mut visit: impl FnMut(&mut Transaction<'t, M, SHARED>, &'t Shard) -> Result<()>,
     ) -> Result<()> {
         let mut in_use = self
             .memory
             .shards()
             .iter()
             .filter(|shard| SHARED || shard.shape.words() > 0 || shard.lock.holder().is_some());
-        in_use.try_for_each(|shard| visit(&mut Session::on_shard(self, shard, may_block)?, shard))
+        in_use.try_for_each(|shard| visit(&mut Transaction::on_shard(self, shard, may_block)?, shard))
     }
 
     /// The keys that are not idle.
     pub(super) fn count_keys(&self, may_block: bool) -> Result<u64> {
         let mut keys = 0;
-        self.each_shard(may_block, |session, shard| {
-            session.census(shard, 0, Growth::Tight).map(|census| keys += census.keys())
+        self.each_shard(may_block, |transaction, shard| {
+            transaction.census(shard, 0, Growth::Tight).map(|census| keys += census.keys())
         })?;
         Ok(keys as u64)
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::block::{Block, PAUSED, record_id, tag_of};
 use super::registry::PAUSE_TAG;
-use super::session::{Demand, Session};
+use super::transaction::{Demand, Transaction};
 use super::upkeep::Tags;
 use super::{Memory, Table, damaged};
 use crate::algorithm::{Account, Backdate, Meter, State, Turn, with_meter};
@@ -49,7 +49,7 @@ fn read_pause<const SHARED: bool>(block: &Block<'_, SHARED>, slot: usize) -> (u6
     (label, time)
 }
 
-impl<M: Memory, const SHARED: bool> Session<'_, M, SHARED> {
+impl<M: Memory, const SHARED: bool> Transaction<'_, M, SHARED> {
     #[inline(always)]
     fn load<'a>(
         &'a self,
@@ -139,18 +139,18 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         readings: Option<&mut PerLimit<Reading>>,
     ) -> Result<Turn> {
         let mut tags = Tags::default();
-        let mut session = Session::new(self, context.may_block);
-        session.lock_with_tags(context, parts.iter().map(|part| part.key as u64), &mut tags)?;
+        let mut transaction = Transaction::new(self, context.may_block);
+        transaction.lock_with_tags(context, parts.iter().map(|part| part.key as u64), &mut tags)?;
         loop {
             // These are large, and so are filled in place and never moved.
             let mut accounts = ArrayVec::<_, MAX_LIMITS>::new();
             let mut places = ArrayVec::<_, MAX_LIMITS>::new();
             for ((entry, &tag), part) in context.plan.entries.iter().zip(&tags).zip(parts) {
-                let (account, place) = session.load(entry, tag, part.key as u64, part.cost)?;
+                let (account, place) = transaction.load(entry, tag, part.key as u64, part.cost)?;
                 accounts.push(account);
                 places.push(place);
             }
-            let turn = Turn::find(&mut accounts, session.clock, mode)?;
+            let turn = Turn::find(&mut accounts, transaction.clock, mode)?;
             if let Some(at) = turn.at
                 && mode != Mode::Peek
                 && parts.iter().any(|part| part.cost > 0)
@@ -163,9 +163,9 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                         demands.push(place.demand(account.words_to_charge(at)));
                     }
                 }
-                if let Some(shortfall) = session.shortfall(&demands)? {
+                if let Some(shortfall) = transaction.shortfall(&demands)? {
                     drop(accounts);
-                    session.make_room(shortfall, &demands)?;
+                    transaction.make_room(shortfall, &demands)?;
                     continue;
                 }
                 for (account, place) in accounts.iter_mut().zip(&places) {
@@ -174,7 +174,7 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                         place.save(account);
                     }
                 }
-                session.commit();
+                transaction.commit();
             }
             if let Some(readings) = readings {
                 for account in &accounts {
@@ -187,8 +187,8 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
 
     pub(crate) fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {
         let mut tags = Tags::default();
-        let mut session = Session::new(self, context.may_block);
-        session.lock_with_tags(
+        let mut transaction = Transaction::new(self, context.may_block);
+        transaction.lock_with_tags(
             context,
             corrections.iter().map(|correction| correction.key as u64),
             &mut tags,
@@ -197,11 +197,11 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
         loop {
             let mut demands = SmallVec::<[Demand; 4]>::new();
             for &Correction { limit, key, change, amount, .. } in &*corrections {
-                let (account, place) = session.load(&entries[limit], tags[limit], key as u64, amount)?;
-                let at = session.clock.max(account.state.time);
+                let (account, place) = transaction.load(&entries[limit], tags[limit], key as u64, amount)?;
+                let at = transaction.clock.max(account.state.time);
                 match change {
                     Change::Extra => {
-                        account.check_reach(session.clock, at)?;
+                        account.check_reach(transaction.clock, at)?;
                         demands.push(place.demand(account.words_to_charge(at)));
                     }
                     Change::Refund => {
@@ -209,13 +209,15 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                     }
                 }
             }
-            if !session.provide(&demands)? {
+            if !transaction.provide(&demands)? {
                 break;
             }
         }
         for Correction { limit, key, change, amount, at } in corrections {
-            let (mut account, place) = session.load(&entries[*limit], tags[*limit], *key as u64, *amount)?;
-            let now = if account.booked { session.clock } else { session.clock.max(account.state.time) };
+            let (mut account, place) =
+                transaction.load(&entries[*limit], tags[*limit], *key as u64, *amount)?;
+            let now =
+                if account.booked { transaction.clock } else { transaction.clock.max(account.state.time) };
             match change {
                 Change::Extra => {
                     *at = now.max(account.state.time);
@@ -227,48 +229,54 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
             place.save(&account);
             self.shard(place.hash).full_until.store(0, Relaxed);
         }
-        session.commit();
+        transaction.commit();
         Ok(())
     }
 
     pub(crate) fn pause(&self, context: Context<'_>, targets: &[Target], duration: u64) -> Result<()> {
-        let mut session = Session::new(self, context.may_block);
-        session.lock_keys(targets.iter().map(|target| target.key as u64))?;
-        let is_new = |session: &Session<'_, M, SHARED>, hash| {
-            targets
-                .iter()
-                .any(|target| target.key as u64 == hash && session.find_pause(hash, target.label).is_none())
+        let mut transaction = Transaction::new(self, context.may_block);
+        transaction.lock_keys(targets.iter().map(|target| target.key as u64))?;
+        let is_new = |transaction: &Transaction<'_, M, SHARED>, hash| {
+            targets.iter().any(|target| {
+                target.key as u64 == hash && transaction.find_pause(hash, target.label).is_none()
+            })
         };
         if duration == 0 {
             return Ok(());
         }
-        while session.provide(&session.demands_to_mark(targets, |hash| is_new(&session, hash).into())?)? {}
-        for target in targets {
-            session.extend_pause(target.key as u64, target.label, session.clock + duration)?;
+        while transaction
+            .provide(&transaction.demands_to_mark(targets, |hash| is_new(&transaction, hash).into())?)?
+        {
         }
-        session.commit();
+        for target in targets {
+            transaction.extend_pause(target.key as u64, target.label, transaction.clock + duration)?;
+        }
+        transaction.commit();
         Ok(())
     }
 
     pub(crate) fn reset(&self, context: Context<'_>, targets: &[Target]) -> Result<()> {
-        let mut session = Session::new(self, context.may_block);
-        session.lock_keys(targets.iter().map(|target| target.key as u64))?;
+        let mut transaction = Transaction::new(self, context.may_block);
+        transaction.lock_keys(targets.iter().map(|target| target.key as u64))?;
         // Resetting some labels of a key that is paused under all leaves the others paused.
-        let still_paused = |session: &Session<'_, M, SHARED>, hash| {
-            let end =
-                session.find_pause(hash, NO_LABEL).map(|(_, end)| end).filter(|&end| end > session.clock);
+        let still_paused = |transaction: &Transaction<'_, M, SHARED>, hash| {
+            let end = transaction
+                .find_pause(hash, NO_LABEL)
+                .map(|(_, end)| end)
+                .filter(|&end| end > transaction.clock);
             let is_reset =
                 |label| targets.iter().any(|t| t.key as u64 == hash && [NO_LABEL, label].contains(&t.label));
             let labels =
                 context.plan.entries.iter().map(|entry| entry.label).filter(|&label| !is_reset(label));
             labels.filter_map(|label| Some((label, end?))).collect::<PerLimit<_>>()
         };
-        while session
-            .provide(&session.demands_to_mark(targets, |hash| still_paused(&session, hash).len())?)?
-        {}
+        while transaction
+            .provide(&transaction.demands_to_mark(targets, |hash| still_paused(&transaction, hash).len())?)?
+        {
+        }
         for &Target { label, key } in targets {
-            let (hash, block) = (key as u64, session.block(key as u64)?);
-            let pauses = still_paused(&session, hash);
+            let (hash, block) = (key as u64, transaction.block(key as u64)?);
+            let pauses = still_paused(&transaction, hash);
             block.each_record(hash, |slot, id| {
                 let is_pause = tag_of(id) == PAUSE_TAG;
                 let own = if is_pause {
@@ -285,15 +293,15 @@ impl<M: Memory, const SHARED: bool> Table<M, SHARED> {
                     );
                 }
             });
-            pauses.into_iter().try_for_each(|(label, end)| session.extend_pause(hash, label, end))?;
+            pauses.into_iter().try_for_each(|(label, end)| transaction.extend_pause(hash, label, end))?;
             self.shard(hash).full_until.store(0, Relaxed);
         }
-        session.commit();
+        transaction.commit();
         Ok(())
     }
 
     pub(crate) fn clear(&self, context: Context<'_>) -> Result<()> {
-        self.each_shard(context.may_block, |session, shard| session.empty(shard))
+        self.each_shard(context.may_block, |transaction, shard| transaction.empty(shard))
     }
 
     pub(crate) fn change_limits(&self, context: Context<'_>, old: &Plan) -> Result<()> {

@@ -20,7 +20,7 @@ const MAX_SKEW_NS: u64 = 1_000_000;
 /// A first rebuild lets each log grow as it needs to. Only a second makes room for more than this.
 const FIRST_REBUILD_WORDS: usize = 256;
 
-pub(super) struct Session<'t, M: Memory, const SHARED: bool> {
+pub(super) struct Transaction<'t, M: Memory, const SHARED: bool> {
     pub table: &'t Table<M, SHARED>,
     /// Those that are locked. The first leads the others.
     shards: ArrayVec<&'t Shard, MAX_LIMITS>,
@@ -40,16 +40,16 @@ pub(super) struct Demand {
     pub writes: usize,
 }
 
-impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
-    /// A session that holds nothing yet.
+impl<'t, M: Memory, const SHARED: bool> Transaction<'t, M, SHARED> {
+    /// A transaction that holds nothing yet.
     #[inline(always)]
     pub(super) fn new(table: &'t Table<M, SHARED>, may_block: bool) -> Self {
         Self { table, shards: ArrayVec::new(), may_block, rebuilds: 0, clock: 0 }
     }
 
     pub(super) fn on_shard(table: &'t Table<M, SHARED>, shard: &'t Shard, may_block: bool) -> Result<Self> {
-        let mut session = Self::new(table, may_block);
-        session.lock_one(shard).map(|()| session)
+        let mut transaction = Self::new(table, may_block);
+        transaction.lock_one(shard).map(|()| transaction)
     }
 
     /// Locks the shards of some keys.
@@ -136,7 +136,7 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
         }
     }
 
-    /// The block of a key that the session was opened on.
+    /// The block of a key that the transaction was opened on.
     #[inline(always)]
     pub(super) fn block(&self, hash: u64) -> Result<Block<'_, SHARED>> {
         self.block_of(self.table.shard(hash))
@@ -213,7 +213,7 @@ impl<'t, M: Memory, const SHARED: bool> Session<'t, M, SHARED> {
     }
 }
 
-impl<M: Memory, const SHARED: bool> Drop for Session<'_, M, SHARED> {
+impl<M: Memory, const SHARED: bool> Drop for Transaction<'_, M, SHARED> {
     #[inline(always)]
     fn drop(&mut self) {
         self.unlock();
