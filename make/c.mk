@@ -106,7 +106,7 @@ languages: release
 	javac -Xlint:all,-path -Werror -cp $(JNA_JAR) -d $(C_BUILD)/java examples/java/*.java
 
 test-languages: languages python $(C_BUILD)/examples/c/spend $(C_BUILD)/examples/cpp/spend
-	cd examples/go && test -z "$$(gofmt -l . | tee /dev/stderr)" && $(C_STAGED) go vet ./...
+	cd examples/go && ! gofmt -l . | grep . && $(C_STAGED) go vet ./...
 	$(C_STAGED) CLASSPATH=$(JNA_JAR):$(C_BUILD)/java .venv/bin/python tests/languages/one_budget.py
 
 # Benchmarks
