@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import httpx
 
-from rlimit import Decision, Limiter
+from rlimit import Limiter
 from rlimit._http.pacer import DEFAULT_MAX_PAUSE, DEFAULT_RETRIES, Cost, Key, Pacer
 
 __all__ = ["AsyncTransport", "Transport"]
@@ -40,13 +40,6 @@ class _Paced(Generic[Inner]):
             raise TypeError(f"give {', '.join(transport_options)} to the inner transport, since you pass one")
         self._transport = self._default_transport(**transport_options) if transport is None else transport
 
-    def _may_retry(
-        self, paused: Decision, request: httpx.Request, response: httpx.Response, pause: float, attempt: int
-    ) -> bool:
-        return self._pacer.may_retry(
-            paused, request.method, response.status_code, pause, attempt
-        ) and _can_resend(request)
-
 
 class Transport(_Paced[httpx.BaseTransport], httpx.BaseTransport):
     """Waits its turn before each request, by host: `httpx.Client(transport=Transport(limiter))`."""
@@ -54,24 +47,8 @@ class Transport(_Paced[httpx.BaseTransport], httpx.BaseTransport):
     _default_transport = httpx.HTTPTransport
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        pacer = self._pacer
-        key, cost = pacer.charge_for(request, request.url.raw_host.decode("ascii"))
-        for attempt in itertools.count():
-            pacer.limiter.wait(key, cost, pacer.max_wait)
-            response = self._transport.handle_request(request)
-            pause = pacer.pause_for(response.status_code, response.headers, attempt)
-            if pause is None:
-                break
-            try:
-                pacer.limiter.pause(key, pause)
-                paused = pacer.limiter.peek(key, 0)
-            except BaseException:
-                response.close()
-                raise
-            if not self._may_retry(paused, request, response, pause, attempt):
-                break
-            response.close()
-        return response
+        host = request.url.raw_host.decode("ascii")
+        return self._pacer.send(request, host, request.method, self._transport.handle_request, _can_resend)
 
     def close(self) -> None:
         self._transport.close()
@@ -97,7 +74,10 @@ class AsyncTransport(_Paced[httpx.AsyncBaseTransport], httpx.AsyncBaseTransport)
             except BaseException:
                 await response.aclose()
                 raise
-            if not self._may_retry(paused, request, response, pause, attempt):
+            if not (
+                pacer.may_retry(paused, request.method, response.status_code, pause, attempt)
+                and _can_resend(request)
+            ):
                 break
             await response.aclose()
         return response

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -49,27 +48,10 @@ class Adapter(HTTPAdapter):
         )
 
     def send(self, request: PreparedRequest, *args: Any, **kwargs: Any) -> Response:
-        pacer = self._pacer
-        key, cost = pacer.charge_for(request, urlsplit(request.url or "").hostname or "")
-        for attempt in itertools.count():
-            pacer.limiter.wait(key, cost, pacer.max_wait)
-            response = super().send(request, *args, **kwargs)
-            pause = pacer.pause_for(response.status_code, response.headers, attempt)
-            if pause is None:
-                break
-            try:
-                pacer.limiter.pause(key, pause)
-                paused = pacer.limiter.peek(key, 0)
-            except BaseException:
-                response.close()
-                raise
-            if not (
-                pacer.may_retry(paused, request.method or "", response.status_code, pause, attempt)
-                and _rewind(request)
-            ):
-                break
-            response.close()
-        return response
+        host, send = urlsplit(request.url or "").hostname or "", super().send
+        return self._pacer.send(
+            request, host, request.method or "", lambda request: send(request, *args, **kwargs), _rewind
+        )
 
 
 def _rewind(request: PreparedRequest) -> bool:

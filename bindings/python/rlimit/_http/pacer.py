@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta, timezone
 from email.utils import parsedate_to_datetime
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from rlimit import Decision, Limiter
 from rlimit._http.options import check_cost, check_function, seconds
@@ -26,6 +27,17 @@ _BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
 # Clients join a header's lines with ", ", which a date also has, after its weekday.
 _BETWEEN_LINES = re.compile(r"(?:(?<=[0-9])|(?<=GMT)), ")
+
+
+class _Response(Protocol):
+    @property
+    def status_code(self) -> int: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    def close(self) -> None: ...
+
+
+Reply = TypeVar("Reply", bound=_Response)
 
 
 class Pacer(Generic[R]):
@@ -52,6 +64,30 @@ class Pacer(Generic[R]):
         self.limiter, self._key, self._cost, self._retries = limiter, key, cost, retries
         self._max_pause = seconds("max_pause", max_pause)
         self.max_wait = None if max_wait is None else seconds("max_wait", max_wait)
+
+    def send(
+        self, request: R, host: str, method: str, send: Callable[[R], Reply], can_resend: Callable[[R], bool]
+    ) -> Reply:
+        """Sends a request in its turn, and again after a refusal's pause for as long as that is allowed."""
+        key, cost = self.charge_for(request, host)
+        for attempt in itertools.count():
+            self.limiter.wait(key, cost, self.max_wait)
+            response = send(request)
+            pause = self.pause_for(response.status_code, response.headers, attempt)
+            if pause is None:
+                break
+            try:
+                self.limiter.pause(key, pause)
+                paused = self.limiter.peek(key, 0)
+            except BaseException:
+                response.close()
+                raise
+            if not (
+                self.may_retry(paused, method, response.status_code, pause, attempt) and can_resend(request)
+            ):
+                break
+            response.close()
+        return response
 
     def charge_for(self, request: R, host: str) -> tuple[Key, Cost]:
         """The key and the cost of a request."""
