@@ -168,6 +168,7 @@ impl Limiter {
         Ok(())
     }
 
+    /// Each way builds its own decision. Joining them first, as `answer` does, adds a copy that stalls the CPU.
     #[inline(always)]
     pub(crate) fn decide(&self, key: &Key<'_>, cost: &Cost<'_>, mode: Mode) -> Result<Decision> {
         let plan = self.core.plan.load();
