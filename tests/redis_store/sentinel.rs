@@ -4,7 +4,7 @@ use rlimit::ErrorKind;
 
 use crate::outages::listen;
 use crate::redis_server::eventually;
-use crate::{RedisServer, calls, limiter};
+use crate::{RedisServer, limiter};
 
 struct Fleet {
     primary: RedisServer,
@@ -78,7 +78,8 @@ fn calls_leave_a_primary_that_was_replaced_while_it_still_answers() {
     eventually("the failover starts", || fleet.sentinel.try_run::<()>("SENTINEL FAILOVER shop").is_ok());
     eventually("calls reach the new primary", || {
         assert_eq!(limiter.peek("", 0).unwrap().remaining(), 3);
-        calls(&fleet.replica, "hget") > 0
+        // Sentinel closes the connections of the server that it promotes, this test's too.
+        fleet.replica.try_run::<String>("INFO commandstats").is_ok_and(|info| info.contains("cmdstat_hget:"))
     });
     assert_eq!(limiter.hit("", 1).unwrap().remaining(), 2);
 }
