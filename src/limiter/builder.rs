@@ -145,6 +145,7 @@ impl Builder {
         let fallback = (self.on_error == OnError::Local)
             .then(|| MemoryStore::new(&Settings { track_refused: false, ..self.settings.clone() }));
         let store = address.store(&self.settings)?;
+        store.remember(&compiled, self.replaces_remembered);
         let opened = if opens { store.open(&self.settings) } else { Ok(()) };
         let (retired, queues, gauges) = Default::default();
         let core = Core {
@@ -163,9 +164,6 @@ impl Builder {
             queues,
             gauges,
         };
-        if opens {
-            core.store.remember(&compiled, self.replaces_remembered);
-        }
         let limiter = Limiter {
             core: Arc::new(core),
             limits: Arc::new(CurrentLimits::new(compiled, 0)),

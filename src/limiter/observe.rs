@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use super::Limiter;
-use super::verb::{Decide, Purpose, WithStatuses};
 use crate::algorithm::Mode;
 use crate::clock::uptime_ns;
 use crate::store::{Context, Store};
@@ -50,6 +49,8 @@ pub(super) struct Gauges {
 impl Limiter {
     /// What a key has used of each limit, in order. On Redis it takes one round trip.
     ///
+    /// If the store fails, that is an error whatever [`OnError`](crate::OnError) says, since zeros would be false.
+    ///
     /// ```
     /// let limiter = rlimit::Limiter::new("10/second; 1000/month")?;
     /// assert!(limiter.allow("alice", 3)?);
@@ -63,9 +64,10 @@ impl Limiter {
 
     fn usage_of(&self, key: &Key<'_>) -> Result<Vec<Usage>> {
         let (compiled, cost) = (self.limits.load(), 0.into());
-        let verb = Decide::new(self, &cost, Mode::Peek, Purpose::Call);
-        let (_, statuses) = self.decide_slowly(&compiled, key, WithStatuses(&verb))?;
-        let usages = compiled.limits.iter().zip(statuses).map(|(&limit, status)| Usage {
+        let verdict = self.ask(&compiled, |store, context| {
+            store.decide(context, &compiled.requests(store, key, &cost)?, Mode::Peek)
+        })?;
+        let usages = compiled.limits.iter().zip(verdict.statuses).map(|(&limit, status)| Usage {
             limit,
             used: status.used,
             remaining: status.remaining,

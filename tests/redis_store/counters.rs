@@ -112,3 +112,12 @@ fn a_name_keeps_the_limits_that_it_was_last_given() {
     rlimit::remove("test", Some(&store)).unwrap();
     assert_eq!(rlimit::list(Some(&store)).unwrap(), ["older"]);
 }
+
+#[test]
+fn a_limiter_that_was_built_unopened_sends_its_counts_and_limits() {
+    let server = RedisServer::start();
+    let limiter = builder("9/day", &server.store()).build_unopened().unwrap();
+    assert!(limiter.allow("", 1).unwrap());
+    assert_eq!(totals(&limiter), (1, 0));
+    assert_eq!(rlimit::remembered_limits("test", Some(&server.store())).unwrap(), Some(limiter.limits()));
+}

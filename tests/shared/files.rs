@@ -221,3 +221,53 @@ fn one_of_another_version_is_refused() {
     fs::write(&file, bytes).unwrap();
     assert_refused(&store, &file, "version is 77");
 }
+
+fn remembered(store: &Shared) -> Option<String> {
+    rlimit::remembered_limits(Shared::NAME, Some(&store.store())).unwrap().map(|limits| limits.to_string())
+}
+
+#[test]
+fn a_limiter_that_was_built_unopened_brings_its_bound_and_limits_to_its_first_call() {
+    let store = Shared::new();
+    drop(store.limiter("1/day"));
+    let limiter = store.builder("2/day").max_bytes(64 << 10).build_unopened().unwrap();
+    assert_eq!(remembered(&store).unwrap(), "1/day");
+    assert_evicts(&limiter);
+    assert_eq!(remembered(&store).unwrap(), "2/day");
+}
+
+/// Each shard of a file that was made for the default bound keeps room for a block of 4 KiB.
+fn assert_evicts(limiter: &rlimit::Limiter) {
+    (0..100_000u32).for_each(|key| assert!(limiter.allow(key.to_le_bytes(), 1).unwrap()));
+    let stats = limiter.stats().unwrap();
+    assert!(stats.evicted > 0 && stats.bytes < 1100 << 10, "{stats:?}");
+}
+
+#[test]
+fn a_bound_that_is_far_below_the_files_own_is_no_outage() {
+    for max_bytes in [16 << 10, 1 << 20] {
+        let store = Shared::new();
+        assert!(store.limiter("1/day").allow("", 1).unwrap());
+        assert_evicts(&store.builder("1/day").max_bytes(max_bytes).build().unwrap());
+    }
+}
+
+#[test]
+fn a_file_that_is_made_again_gets_the_limits_back() {
+    let store = Shared::new();
+    let limiter = store.limiter("1/day");
+    limiter.set_limits("2/day").unwrap();
+    rlimit::remove(Shared::NAME, Some(&store.store())).unwrap();
+    assert!(limiter.allow("", 1).unwrap());
+    assert_eq!(remembered(&store).unwrap(), "2/day");
+}
+
+#[test]
+fn usage_is_an_error_under_every_policy_when_the_store_fails() {
+    let store = Shared::new();
+    store.plant("test.rlimit".as_ref(), b"not a store");
+    for policy in [OnError::Allow, OnError::Deny, OnError::Local] {
+        let limiter = store.builder("1/day").on_error(policy).build().unwrap();
+        assert_eq!(limiter.usage("").unwrap_err().kind(), ErrorKind::StoreUnavailable);
+    }
+}

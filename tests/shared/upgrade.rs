@@ -84,3 +84,12 @@ fn a_kill_at_any_system_call_of_the_copy_loses_nothing() {
         assert!((0..).take_while(is_killed_after).count() > 30);
     }
 }
+
+/// A program of that release may still be using it.
+#[test]
+fn asking_for_its_limits_leaves_it_as_it_is() {
+    let (store, bytes) = (Shared::new(), include_bytes!("../fixtures/0.1.0/fixture.rlimit-manual"));
+    let path = store.plant("old.rlimit".as_ref(), bytes);
+    assert_eq!(rlimit::remembered_limits("old", Some(&store.store())).unwrap(), None);
+    assert!(std::fs::read(path).unwrap() == bytes);
+}

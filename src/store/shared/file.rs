@@ -116,6 +116,10 @@ pub(super) fn open_or_create(
     Err(unusable(path, "it keeps being replaced"))
 }
 
+pub(super) fn is_version_2(path: &Path) -> Result<bool> {
+    open(path)?.map_or(Ok(false), |file| Ok(Start::read(path, &file)?.version() == Some(2)))
+}
+
 fn cannot_create(path: &Path, error: &io::Error) -> Error {
     let advice =
         "pass store=\"shared:/a/writable/folder\", a Redis URL, or store=\"memory\" for this process alone";

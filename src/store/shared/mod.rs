@@ -12,10 +12,12 @@ mod releases;
 mod space;
 mod version2;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
 
 pub(crate) use file::Location;
 
@@ -36,6 +38,11 @@ pub(crate) struct SharedStore {
     file: Arc<SharedFile>,
     timeout: Duration,
     closed: AtomicBool,
+    max_bytes: Option<u64>,
+    /// The limits' text, and whether it is to replace a file's own.
+    limits: ArcSwapOption<(String, bool)>,
+    /// The address of the last table that was offered the limits; 0 until this store has opened the file.
+    known_table: AtomicUsize,
 }
 
 pub(super) fn remove(location: &Location) -> Result<()> {
@@ -55,9 +62,18 @@ pub(super) fn remembered_limits(location: &Location) -> Result<Option<String>> {
         };
         return Err(super::address::no_such_name(&location.name, &detail));
     }
+    // Opening it would migrate it, and so take it from any program of release 0.1.0 that is running.
+    if file::is_version_2(&location.path(false))? {
+        return Ok(None);
+    }
     let store = SharedStore::new(location, &Settings::default())?;
     store.open(None)?;
     Ok(store.table()?.memory.file_header().limits.read().and_then(|text| String::from_utf8(text).ok()))
+}
+
+/// A file's tables are kept for as long as its users are, so no two have the same.
+fn address(table: &Table<Mapping>) -> usize {
+    std::ptr::from_ref(table).addr()
 }
 
 impl SharedStore {
@@ -78,11 +94,28 @@ impl SharedStore {
         let (_, file, users) = &mut files[index];
         *users += 1;
         file.tracks_refused.fetch_or(settings.track_refused, Relaxed);
-        Ok(Self { file: file.clone(), timeout: location.timeout, closed: false.into() })
+        let (timeout, max_bytes, (closed, limits, known_table)) =
+            (location.timeout, settings.max_bytes, Default::default());
+        Ok(Self { file: file.clone(), timeout, closed, max_bytes, limits, known_table })
     }
 
     pub(crate) fn open(&self, max_bytes: Option<u64>) -> Result<()> {
-        self.file.open(max_bytes, self.timeout)
+        self.file.open(max_bytes, self.timeout).map(|()| self.offer_limits(true))
+    }
+
+    /// Writes the limits' text to a file that has none or, with `may_replace`, as `remember` was told to.
+    fn offer_limits(&self, may_replace: bool) {
+        let Some(table @ Table { memory: mapping, .. }) = self.file.table() else { return };
+        self.known_table.store(address(table), Relaxed);
+        let Some(limits) = self.limits.load_full() else { return };
+        let (header, text, replace) = (mapping.file_header(), limits.0.as_bytes(), limits.1 && may_replace);
+        let is_wanted = header.limits.read().is_none_or(|known| replace && known != text);
+        // The lock only keeps two writers from tearing the text.
+        let wait = LockWait { may_block: true, timeout: self.timeout };
+        if is_wanted && mapping.acquire(&header.space.lock, wait).is_ok() {
+            header.limits.write(text);
+            header.space.lock.unlock();
+        }
     }
 
     /// The table, if the fast path may use it.
@@ -108,7 +141,15 @@ impl TableStore for SharedStore {
 
     #[inline]
     fn prepare(&self) -> Result<()> {
-        self.file.prepare(self.timeout)
+        let known_table = self.known_table.load(Relaxed);
+        if known_table == 0 {
+            return self.open(self.max_bytes);
+        }
+        self.file.prepare(self.timeout)?;
+        if self.file.table().map(address) != Some(known_table) {
+            self.offer_limits(false);
+        }
+        Ok(())
     }
 
     fn is_fast_path_left(&self) -> bool {
@@ -116,17 +157,9 @@ impl TableStore for SharedStore {
     }
 
     fn remember(&self, compiled: &CompiledLimits, replace: bool) {
-        let Some(Table { memory: mapping, .. }) = self.file.table() else { return };
-        let (header, text) = (mapping.file_header(), compiled.limits.to_string());
-        let is_wanted = header.limits.read().is_none_or(|known| replace && known != text.as_bytes());
-        // The lock only keeps two writers from tearing the text.
-        if is_wanted
-            && mapping
-                .acquire(&header.space.lock, LockWait { may_block: true, timeout: self.timeout })
-                .is_ok()
-        {
-            header.limits.write(text.as_bytes());
-            header.space.lock.unlock();
+        self.limits.store(Some(Arc::new((compiled.limits.to_string(), replace))));
+        if self.known_table.load(Relaxed) != 0 {
+            self.offer_limits(true);
         }
     }
 

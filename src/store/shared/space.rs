@@ -134,16 +134,20 @@ impl Mapping {
             + without_block * budget.floor;
         // A block needs as much again in scratch space, and must leave some for the other shards.
         let most = budget.total / if shards == 1 { 2 } else { 3 };
-        if spent + budget.share(words as usize) > budget.total || words as usize > most {
-            return None;
-        }
+        let is_in_budget = spent + budget.share(words as usize) <= budget.total && words as usize <= most;
         let scratch = end_of_old.max(start + words);
         let bytes = (scratch + others.iter().fold(words, |largest, other| largest.max(other.words))) * 8;
-        // A shard with no block has nothing to evict, so there must always be room for its first.
+        // A shard with no block has nothing to evict, so there must always be room for its first. That goes past
+        // `max_bytes` only if the file was made, and its shards counted, for a much higher one.
         let is_first = old.words == 0 && words <= FIRST_BLOCK_WORDS as u64;
-        let set_aside = if is_first { 0 } else { (without_block * FIRST_BLOCK_WORDS * 8) as u64 };
-        (bytes + set_aside <= self.max_file_bytes() && self.grow_file(bytes, is_first))
-            .then_some((start, scratch))
+        let has_room = match is_first {
+            true => bytes <= self.mapped_bytes as u64,
+            false => {
+                is_in_budget
+                    && bytes + (without_block * FIRST_BLOCK_WORDS * 8) as u64 <= self.max_file_bytes()
+            }
+        };
+        (has_room && self.grow_file(bytes, is_first)).then_some((start, scratch))
     }
 
     /// Backs the file up to `bytes`, or returns `false` if the file system cannot spare that.
@@ -168,7 +172,7 @@ impl Mapping {
         // Each step is a system call, so the file grows by an eighth while it can.
         let spare = (backed.saturating_sub(self.first_word() * 8) / 8).min(MAX_SPARE_BYTES);
         let ample = bytes.max(backed + spare).next_multiple_of(STEP_BYTES);
-        let grown = [ample.min(self.max_file_bytes()), bytes].into_iter().find(grow_to);
+        let grown = [ample.min(self.max_file_bytes()).max(bytes), bytes].into_iter().find(grow_to);
         grown.inspect(|&size| file_bytes.store(size, Release)).is_some()
     }
 
