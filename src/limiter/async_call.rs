@@ -7,12 +7,12 @@ use std::task::Poll;
 use super::Blocking;
 use super::decide::{Reply, check_purpose};
 use super::verb::{Decide, Purpose, WithStatuses};
-use crate::algorithm::{LimitStatus, Mode, PerLimit};
+use crate::algorithm::{LimitStatus, Mode, PerLimit, Verdict};
 use crate::clock::{nanos, uptime_ns};
 use crate::os::fork::Origin;
 use crate::store::compiled::CompiledLimits;
 use crate::store::remote::{PendingVerdict, Progress, Remote};
-use crate::store::{LimitRequest, Source};
+use crate::store::{Call, LimitRequest, Outcome, Source};
 use crate::wait::task::Driver;
 use crate::wait::worker::{self, on_worker};
 use crate::{Cost, Decision, ErrorKind, Key, Limiter, Result};
@@ -48,6 +48,13 @@ impl OwnedCall {
         let verb = Decide::new(limiter, &self.cost, mode, self.purpose);
         let (decision, statuses) = limiter.decide_slowly(&compiled, &self.key, WithStatuses(&verb))?;
         Ok((decision, compiled, statuses))
+    }
+
+    /// The decision that a reply stands for, which stays out of the counters since it may yet be undone.
+    pub(super) fn uncounted(&self, compiled: &CompiledLimits, mode: Mode, reply: &Reply) -> Decision {
+        let Reply { ref requests, verdict: Verdict { allowed, delay, ref statuses }, source } = *reply;
+        let outcome = Outcome { compiled, requests, statuses, allowed, delay, source };
+        Decide::new(&self.limiter, &self.cost, mode, self.purpose).output(outcome)
     }
 
     fn send(self: &Arc<Self>, remote: &dyn Remote, mode: Mode, watches_sockets: bool) -> Result<Sent> {
@@ -90,6 +97,15 @@ impl Sent {
         let (decision, statuses) = limiter.conclude(&compiled, key, WithStatuses(&verb), reply)?;
         Ok((decision, compiled, statuses))
     }
+
+    fn undo(self) {
+        let Self { call, compiled, requests, mode, verdict, .. } = self;
+        if let Ok(verdict) = verdict.finish(&compiled) {
+            let decision =
+                call.uncounted(&compiled, mode, &Reply { requests, verdict, source: Source::Store });
+            call.limiter.with_blocking(Blocking::Allowed).undo(decision);
+        }
+    }
 }
 
 /// If its task is cancelled after the call has left, a worker takes the reply and refunds any charge.
@@ -115,8 +131,7 @@ impl Drop for Awaited {
     fn drop(&mut self) {
         // In a forked child, the call is the parent's.
         if let Some(sent) = self.0.take().filter(|sent| sent.origin.is_here() && !sent.verdict.cancel()) {
-            let limiter = sent.call.limiter.with_blocking(Blocking::Allowed);
-            limiter.clone().in_background(move || _ = sent.finish().map(|answer| limiter.undo(answer.0)));
+            sent.call.limiter.clone().in_background(move || sent.undo());
         }
     }
 }

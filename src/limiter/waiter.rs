@@ -10,13 +10,13 @@ use super::booking::Booking;
 use super::decide::check_purpose;
 use crate::algorithm::{Backdate, Kind, LimitStatus, Mode, PerLimit, RETRY_HINT_NS};
 use crate::clock::{NEVER, nanos, uptime_ns};
-use crate::store::compiled::{CompiledLimit, CompiledLimits};
+use crate::store::compiled::{CompiledLimit, CompiledLimits, fingerprint};
 use crate::store::{self, KeyId, Subscription};
 use crate::wait::Queues;
 use crate::wait::estimate::{Costs, Estimate, Refusal, WaitRequest};
 use crate::wait::queue::{Position, Status};
 use crate::wait::task::{Driver, is_nested_block, thread_id};
-use crate::{Cost, Decision, Error, Key, Limiter, ManualClock, Result};
+use crate::{Decision, Error, Key, Limiter, ManualClock, Result};
 
 /// A head asks the store this often if nothing would tell it of another process's change, or if the store has failed.
 const SHARED_RECHECK_NS: u64 = 500_000_000;
@@ -84,7 +84,7 @@ struct Waiter<'a> {
     awaits_permit: bool,
     position: Option<Position>,
     /// What a head that was admitted, or that the store has failed, leaves for the next.
-    estimate: Option<Box<Estimate>>,
+    estimate: Option<Estimate>,
     /// When the store last said that this waiter would be admitted.
     turn: Option<u64>,
     /// When the waiter, as the head, asks the store again.
@@ -136,7 +136,7 @@ impl<'a> Waiter<'a> {
                 _ if self.booking.is_some() => {
                     if !matches!(status, Status::Head { notified: true }) && now < self.next_try {
                         self.driver.sleep(self.next_try - now).await;
-                    } else if let Some(admitted) = Box::pin(self.try_booking()).await? {
+                    } else if let Some(admitted) = Box::pin(self.try_booking(position)).await? {
                         return Ok(admitted);
                     }
                 }
@@ -158,8 +158,9 @@ impl<'a> Waiter<'a> {
                     let overdue_for =
                         uptime_ns().saturating_sub(*overdue_since.get_or_insert_with(uptime_ns));
                     // Those ahead look due while they wait for a permit, which may be for any time.
-                    let is_full =
-                        self.call.limiter.needs_permit() && !self.ask(Mode::Peek).await?.0.allowed();
+                    let is_full = self.call.limiter.needs_permit()
+                        && (self.queues().has_estimate(position, Estimate::awaits_permit)
+                            || !self.ask(Mode::Peek).await?.0.allowed());
                     if overdue_for > grace || is_full {
                         return self.give_up(head_turn.unwrap_or(now), None).await;
                     }
@@ -208,10 +209,9 @@ impl<'a> Waiter<'a> {
         self.estimate = None;
         let is_paused = statuses.iter().any(|status| status.paused_for > 0);
         let retry_after = known_wait(&compiled, &statuses);
-        let (at, tick) = (self.now(), core.address.tick_ns());
-        let estimate = |turn| Estimate { compiled, statuses, at, turn, tick };
+        let at = self.now();
         if decision.allowed() {
-            self.estimate = Some(Box::new(estimate(due.unwrap_or(now))));
+            self.estimate = Some(self.estimate(&compiled, &statuses, at, due.unwrap_or(now)));
             return Ok(Some(decision));
         }
         let retry_at = at.saturating_add(retry_after);
@@ -220,7 +220,7 @@ impl<'a> Waiter<'a> {
         {
             return Ok(Some(decision));
         }
-        self.queues().report(position, &self.key_ids()?, estimate(retry_at));
+        self.queues().report(position, &self.key_ids()?, self.estimate(&compiled, &statuses, at, retry_at));
         let old_turn = self.turn.replace(retry_at);
         self.next_try = retry_at;
         if self.awaits_permit {
@@ -234,18 +234,23 @@ impl<'a> Waiter<'a> {
             self.plan_next_try(retry_at);
             let is_later = |old: u64| old <= now || now + retry_after > old.saturating_add(TURN_JITTER_NS);
             self.overtakes += u32::from(old_turn.is_some_and(is_later) && !is_paused && !decision.degraded());
-            if self.overtakes >= OVERTAKES_BEFORE_BOOKING && self.may_book() {
+            if self.overtakes >= OVERTAKES_BEFORE_BOOKING {
                 self.overtakes = 0;
-                match Booking::make(self.call, &self.driver, self.deadline).await {
-                    Ok(booking) => self.booking = booking,
-                    Err(error) => self.outlive(error, None)?,
-                }
+                self.booking =
+                    Booking::make(self.call, &self.driver, (&compiled, &statuses), self.deadline).await;
                 if let Some(booking) = &self.booking {
                     self.plan_next_try(booking.turn);
                 }
             }
         }
         Ok(None)
+    }
+
+    /// A limit with no status is taken to be unused, which rules out the least.
+    fn estimate(&self, compiled: &CompiledLimits, statuses: &[LimitStatus], at: u64, turn: u64) -> Estimate {
+        let statuses = statuses.iter().copied().chain(std::iter::repeat_with(LimitStatus::default));
+        let limits = compiled.entries.iter().zip(statuses).map(|(it, status)| (it.rule, it.label, status));
+        Estimate { limits: limits.collect(), at, turn, tick: self.call.limiter.core.address.tick_ns() }
     }
 
     /// Sleeps until the turn if a change by another process would end the sleep, and otherwise asks again sooner.
@@ -302,43 +307,35 @@ impl<'a> Waiter<'a> {
         let Some(turn) = self.turn.or(self.estimate.as_ref().map(|it| it.turn)).or(paced) else {
             return Err(error);
         };
-        let statuses = requests.iter().map(|_| LimitStatus::default()).collect();
-        self.estimate =
-            Some(Box::new(Estimate { compiled, statuses, at: now, turn, tick: core.address.tick_ns() }));
+        self.estimate = Some(self.estimate(&compiled, &[], now, turn));
         self.awaits_permit = false;
         self.next_try = turn.min(self.deadline).min(now + SHARED_RECHECK_NS);
         if self.next_try > now { Ok(()) } else { Err(error) }
     }
 
-    /// A cost of 1 has no smaller one to starve it. Keys by label and permits cannot be booked, as for `reserve`.
-    fn may_book(&self) -> bool {
-        let is_large = match &self.call.cost {
-            Cost::One(cost) => *cost > 1,
-            Cost::ByLabel(costs) => costs.iter().any(|(_, cost)| *cost > 1),
-        };
-        is_large && matches!(self.call.key, Key::One(_)) && !self.call.limiter.needs_permit()
-    }
-
     /// Returns the admission if the booked turn has come. A booking that can no longer be used is dropped.
-    async fn try_booking(&mut self) -> Result<Option<Decision>> {
+    async fn try_booking(&mut self, position: Position) -> Result<Option<Decision>> {
         let Some(mut booking) = self.booking.take() else { return Ok(None) };
-        let is_valid = match booking.is_valid(&self.driver).await {
-            Ok(is_valid) => is_valid,
-            Err(error) => {
-                self.turn = Some(self.booking.insert(booking).turn);
-                return self.outlive(error, None).map(|()| None);
-            }
-        };
-        let now = self.now();
-        // After a stall, using an old turn would let the waiter leave together with the next.
-        if !is_valid || now > booking.turn.saturating_add(STALL_NS) {
-            self.next_try = 0;
-        } else if now >= booking.turn {
-            return Ok(Some(booking.admit()));
-        } else {
-            self.plan_next_try(booking.turn);
-            self.booking = Some(booking);
+        let (now, turn) = (self.now(), booking.turn);
+        self.next_try = 0;
+        if now >= turn {
+            // After a stall, using an old turn would let the waiter leave together with the next.
+            return Ok(if now - turn > STALL_NS { None } else { booking.admit(&self.driver).await });
         }
+        match booking.is_valid(&self.driver).await {
+            Ok(false) => return Ok(None),
+            Ok(true) => {
+                // The statuses are left out, since they count the cost that the queue counts too.
+                let estimate = self.estimate(&self.call.limiter.limits.load(), &[], now, turn);
+                self.queues().report(position, &self.key_ids()?, estimate);
+                self.plan_next_try(turn);
+            }
+            Err(error) => {
+                self.turn = Some(turn);
+                self.outlive(error, None)?;
+            }
+        }
+        self.booking = Some(booking);
         Ok(None)
     }
 
@@ -387,7 +384,7 @@ impl<'a> Waiter<'a> {
             // This is a signal handler, and the wait that it interrupted cannot make way until it returns.
             self.queues().pass_over_threads(id, |request| request.thread == thread);
         }
-        let (costs, arrival, executor) = (Costs::of(cost), self.now(), self.driver.executor());
+        let (costs, arrival, executor) = (Costs::of(cost, fingerprint), self.now(), self.driver.executor());
         let request = WaitRequest { costs, arrival, deadline: self.deadline, executor, thread };
         let position = self.queues().join(id, &self.key_ids()?, request, self.position);
         self.next_try = 0;
@@ -398,7 +395,7 @@ impl<'a> Waiter<'a> {
         // The refund comes first, so that the next head sees it.
         self.booking = None;
         if let Some(position) = self.position.take() {
-            self.queues().leave(position, self.estimate.take().map(|estimate| *estimate));
+            self.queues().leave(position, self.estimate.take());
         }
     }
 

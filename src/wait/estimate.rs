@@ -1,20 +1,17 @@
 //! The admission check: from the head's estimate alone, whether a queue has room for a new waiter and how soon
 //! that could be served.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::queue::{Executor, QueuedCost};
 use crate::Cost;
-use crate::algorithm::{Kind, LimitStatus, PerLimit, Rule, divide_up, product};
+use crate::algorithm::{Kind, LimitStatus, Rule, divide_up, product};
 use crate::clock::NEVER;
-use crate::store::compiled::{CompiledLimits, fingerprint};
 
 /// What the head of a queue last learnt from the store. Times are on the waiters' clock.
 pub(crate) struct Estimate {
-    pub compiled: Arc<CompiledLimits>,
-    pub statuses: PerLimit<LimitStatus>,
+    /// Each limit's rule, the number that stands for its label, and its status.
+    pub limits: Vec<(Rule, u64, LimitStatus)>,
     /// When the statuses were taken.
     pub at: u64,
     /// When the head will be admitted, or was.
@@ -24,6 +21,11 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
+    /// Whether a concurrent limit refused the head. Its turn may then be any time after `turn`.
+    pub(crate) fn awaits_permit(&self) -> bool {
+        self.limits.iter().any(|(rule, _, status)| rule.kind == Kind::Concurrent && status.retry_after > 0)
+    }
+
     /// The earliest time that the store could have rounded up to `time`.
     fn unrounded(&self, time: u64) -> u64 {
         time.saturating_sub(self.tick - 1)
@@ -57,11 +59,11 @@ pub(crate) struct Refusal {
 }
 
 impl Costs {
-    pub(crate) fn of(cost: &Cost<'_>) -> Self {
+    pub(crate) fn of(cost: &Cost<'_>, label_number: fn(&str) -> u64) -> Self {
         match cost {
             Cost::One(cost) => Self { usual: (*cost).into(), more: SmallVec::new() },
             Cost::ByLabel(costs) => {
-                let more = costs.iter().map(|(label, cost)| (fingerprint(label), i128::from(*cost) - 1));
+                let more = costs.iter().map(|(label, cost)| (label_number(label), i128::from(*cost) - 1));
                 Self { usual: 1, more: more.collect() }
             }
         }
@@ -91,20 +93,17 @@ impl QueuedCost for Costs {
     fn check(&self, estimate: &Estimate, request: &WaitRequest, is_head: bool) -> Result<(), Refusal> {
         let now = estimate.at.max(request.arrival);
         let mut refusals = SmallVec::<[Refusal; 1]>::new();
-        for (limit_index, (entry, status)) in
-            estimate.compiled.entries.iter().zip(&estimate.statuses).enumerate()
-        {
-            let own = if entry.rule.dry_run { 0 } else { request.costs.for_label(entry.label) };
-            let ahead = self.for_label(entry.label);
+        for (limit_index, (rule, label, status)) in estimate.limits.iter().enumerate() {
+            let own = if rule.dry_run { 0 } else { request.costs.for_label(*label) };
+            let ahead = self.for_label(*label);
             let idle_at = estimate.at.saturating_add(status.idle_after);
-            if entry.rule.has_capacity && own > 0 {
+            if rule.has_capacity && own > 0 {
                 let empty_at = estimate.unrounded(idle_at).max(now);
-                let room_at =
-                    drains_to(&entry.rule, empty_at, ahead.saturating_add(own), entry.rule.max_cost);
+                let room_at = drains_to(rule, empty_at, ahead.saturating_add(own), rule.max_cost);
                 refusals.extend((room_at > now).then_some(Refusal { limit_index, retry_at: room_at }));
             }
             // The head is not refused on an estimate, since the store has told it its exact turn.
-            let turn = earliest_turn(&entry.rule, estimate, idle_at, ahead, own);
+            let turn = earliest_turn(rule, estimate, idle_at, ahead, own);
             refusals.extend(
                 (!is_head && turn > request.deadline).then_some(Refusal { limit_index, retry_at: turn }),
             );

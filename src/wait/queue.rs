@@ -185,6 +185,11 @@ impl<C: QueuedCost> Queues<C> {
         (status, queue.estimate.as_ref().map(C::turn))
     }
 
+    /// Whether the queue has an estimate, of which this holds.
+    pub(crate) fn has_estimate(&self, position: Position, holds: impl Fn(&C::Estimate) -> bool) -> bool {
+        self.lock().queues.get(&position.queue).and_then(|queue| queue.estimate.as_ref()).is_some_and(holds)
+    }
+
     /// Records what the head has learnt from a refusal, and wakes the waiters whose deadlines come before its turn.
     ///
     /// `keys` are given again because the store's ids for them may have changed.

@@ -115,6 +115,20 @@ fn a_waiter_behind_one_that_awaits_a_permit_keeps_its_timeout() {
 }
 
 #[test]
+fn a_cost_that_fits_is_refused_without_a_sleep_behind_one_that_awaits_a_permit() {
+    on_each_store(|store| {
+        let limiter = store.open(Limiter::builder("2 concurrent"));
+        let _held = try_acquire(&limiter).unwrap();
+        let mut head = limiter.acquire_task("".into(), 2.into(), None);
+        // It asks once more when it starts to watch a shared store.
+        (0..2).for_each(|_| assert!(matches!(head.step(Waker::noop()), Step::Sleep(_))));
+        let mut hasty = limiter.acquire_task("".into(), 1.into(), Some(Duration::ZERO));
+        let Step::Done(Ok(Err(refusal))) = hasty.step(Waker::noop()) else { panic!("it was not refused") };
+        assert_eq!(refusal.retry_after(), Some(Duration::from_secs(1)));
+    });
+}
+
+#[test]
 fn permits_survive_the_growth_of_the_table_and_a_change_of_limits() {
     on_each_store(|store| {
         let (limiter, clock) = store.manual("1 concurrent");

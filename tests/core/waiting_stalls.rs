@@ -157,6 +157,22 @@ fn a_cancelled_waiter_refunds_the_turn_that_it_booked() {
     let (limiter, task) = booked(&store);
     drop(task);
     assert!(limiter.peek("", 100).unwrap().retry_after() <= Some(3 * HOUR));
+    assert_eq!(limiter.counters().unwrap().admitted, 1);
+}
+
+#[test]
+fn a_booking_works_beside_permits_and_keys_by_label() {
+    crate::support::bookings::check_all(&Shared::new());
+}
+
+#[test]
+fn a_waiter_behind_a_booking_gives_up_early_after_the_key_has_changed() {
+    let store = Shared::new();
+    let (limiter, mut task) = booked(&store);
+    limiter.pause("", Duration::from_millis(1)).unwrap();
+    assert!(!is_admitted(&mut task));
+    let mut late = limiter.wait_task("".into(), 1.into(), Some(HOUR / 60));
+    assert!(matches!(late.step(Waker::noop()), Step::Done(Ok(refusal)) if !refusal.allowed()));
 }
 
 #[test]

@@ -106,6 +106,7 @@ fn a_call_that_is_dropped_on_its_way_is_given_back_and_its_reply_goes_to_no_othe
         eventually("it is charged", || calls(&server, "hset") > 0);
         eventually("it is given back", || limiter.peek("gone", 0).unwrap().remaining() == 9);
     }
+    assert_eq!(limiter.counters().unwrap().admitted, 0);
 }
 
 #[test]

@@ -113,3 +113,9 @@ fn waiters_outlive_an_outage_that_is_over_before_their_turns() {
     server.restart();
     assert!(finish_all(&reactor, rest).into_iter().all(|result| result.unwrap().allowed()));
 }
+
+#[test]
+fn a_booking_works_beside_permits_and_keys_by_label() {
+    let server = RedisServer::start();
+    crate::support::bookings::check_all(&crate::Store(server.store()));
+}

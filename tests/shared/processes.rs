@@ -146,15 +146,17 @@ fn ninety_six_processes_on_one_key_get_no_error() {
 #[cfg(unix)]
 #[test]
 fn a_large_cost_is_not_starved_by_another_processs_small_ones() {
-    let (store, small) = (Shared::new(), &counters(1)[0]);
-    let limiter = store.limiter("100/s token_bucket burst=10");
-    let _rival = Child::fork(|| {
-        while limiter.wait("", 1, None).unwrap().allowed() {
-            small.fetch_add(1, SeqCst);
-        }
-    });
-    eventually(|| small.load(SeqCst) > 12);
-    assert!(limiter.wait("", 8, Some(PATIENCE)).unwrap().allowed());
+    for limits in ["100/s token_bucket burst=10", "9 concurrent; 100/s token_bucket burst=10"] {
+        let (store, small) = (Shared::new(), &counters(1)[0]);
+        let limiter = store.limiter(limits);
+        let _rival = Child::fork(|| {
+            while limiter.acquire("", 1, None).unwrap().is_ok() {
+                small.fetch_add(1, SeqCst);
+            }
+        });
+        eventually(|| small.load(SeqCst) > 12);
+        assert!(limiter.acquire("", 8, Some(PATIENCE)).unwrap().is_ok(), "{limits}");
+    }
 }
 
 #[cfg(unix)]

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, reason = "each test target uses a part")]
 
+pub mod bookings;
 pub mod cases;
 pub mod damage;
 pub mod generate;
