@@ -55,6 +55,12 @@ impl<H: Heap + Copy> LimitState<'_, H> {
         measure(&Rule { count: last.count, ..*rule }, state).min(measure(rule, &capped))
     }
 
+    /// See [`Strategy::pruned`].
+    #[inline(always)]
+    pub(crate) fn prune(&mut self, clock: u64) {
+        self.state = Any::pruned(self.rule, self.state, &self.heap, clock.max(self.state.time));
+    }
+
     /// The first time from `now` on at which the cost fits, after any booked turn.
     #[inline(always)]
     pub(super) fn fits_at(&self, now: u64) -> u64 {
@@ -132,11 +138,6 @@ impl<H: Heap + Copy> LimitState<'_, H> {
         let is_hidden = Any::used(rule, &self.state, &self.heap, debit.at) > seen.max(rule.max_cost);
         let debt = Some(seen.saturating_sub(rule.max_cost));
         self.last_rate = is_hidden.then_some(LastRate { count: rule.count, max_cost: rule.max_cost, debt });
-    }
-
-    /// The most words of heap that refunds would allocate.
-    pub(crate) fn words_to_refund(&self) -> usize {
-        Any::words_to_refund(self.rule, &self.state, &self.heap)
     }
 
     /// Refunds the cost, out of the charge made at `at`.

@@ -55,8 +55,9 @@ pub(crate) trait Heap {
     fn prefetch(&self, index: usize);
     /// Takes words, which the caller has made sure are free.
     fn allocate(&self, words: usize) -> usize;
-    /// Where checksums start, so that a log from another heap does not pass for one of this.
-    fn checksum_seed(&self) -> u64;
+    /// Where checksums start, so that a log from another heap does not pass for one of this. `None` if the heap
+    /// cannot outlast a power cut, and so needs none.
+    fn checksum_seed(&self) -> Option<u64>;
 }
 
 /// One algorithm. Costs are from 1 to `rule.max_cost` unless a function says otherwise.
@@ -130,6 +131,11 @@ pub(crate) trait Strategy {
     fn words_to_refund(_rule: &Rule, _state: &State, _heap: &impl Heap) -> usize {
         0
     }
+
+    /// How many times a refund may write as much as a charge can, which a journal must have room for.
+    fn writes_to_refund(_rule: &Rule, _state: &State, _heap: &impl Heap) -> usize {
+        1
+    }
 }
 
 /// The strategy of whichever kind the rule has.
@@ -160,5 +166,6 @@ impl Strategy for AnyStrategy {
         charge_simply(state: &State, heap: &impl Heap, debit: Debit) -> Option<State>;
         words_to_charge(state: &State, heap: &impl Heap, t: u64, cost: u64) -> usize;
         words_to_refund(state: &State, heap: &impl Heap) -> usize;
+        writes_to_refund(state: &State, heap: &impl Heap) -> usize;
     }
 }

@@ -94,7 +94,8 @@ impl Sent {
             verdict.finish(&compiled).map(|verdict| Reply { requests, verdict, source: Source::Store });
         let (reply, verb) =
             (reply.map_err(|error| limiter.note(error)), Decide::new(limiter, cost, mode, *purpose));
-        let (decision, statuses) = limiter.conclude(&compiled, key, WithStatuses(&verb), reply)?;
+        let (decision, statuses) =
+            limiter.conclude(&compiled, key, WithStatuses(&verb), reply.as_ref().map_err(Clone::clone))?;
         Ok((decision, compiled, statuses))
     }
 

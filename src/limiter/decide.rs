@@ -14,6 +14,7 @@ use crate::{Cost, Error, ErrorKind, Key, Result};
 const DENIED_FOR_NS: u64 = 1_000_000_000;
 
 /// What a store, or the policy in its place, was asked and has answered.
+#[derive(Default)]
 pub(super) struct Reply {
     pub requests: PerLimit<LimitRequest>,
     pub verdict: Verdict,
@@ -21,6 +22,19 @@ pub(super) struct Reply {
 }
 
 impl Reply {
+    #[inline(always)]
+    fn consult(
+        &mut self,
+        store: &dyn Store,
+        context: Context<'_>,
+        key: &Key<'_>,
+        cost: &Cost<'_>,
+        mode: Mode,
+    ) -> Result<()> {
+        context.compiled.add_requests(store, key, cost, &mut self.requests)?;
+        store.decide_into(context, &self.requests, mode, &mut self.verdict)
+    }
+
     fn outcome<'a>(&'a self, compiled: &'a CompiledLimits) -> Outcome<'a> {
         let Self { requests, verdict: Verdict { allowed, delay, statuses }, source } = self;
         Outcome { compiled, requests, statuses, allowed: *allowed, delay: *delay, source: *source }
@@ -71,10 +85,12 @@ impl Limiter {
         let (cost, mode) = (verb.whole_cost(), verb.mode());
         check_purpose(compiled, mode, verb.purpose())?;
         let nonblocking = (!verb.may_block() && !self.is_private()).then(|| self.nonblocking());
-        let reply = nonblocking.as_ref().unwrap_or(self).ask_any_store(compiled, |store, context| {
-            consult(store, context, key, &cost, mode, Source::Store)
-        });
-        self.conclude(compiled, key, verb, reply)
+        let mut reply = Reply { source: Source::Store, ..Reply::default() };
+        let asked = nonblocking
+            .as_ref()
+            .unwrap_or(self)
+            .ask_any_store(compiled, |store, context| reply.consult(store, context, key, &cost, mode));
+        self.conclude(compiled, key, verb, asked.map(|()| &reply))
     }
 
     /// The end of the slow path, which a call that a task has sent to Redis joins when its reply comes.
@@ -84,10 +100,10 @@ impl Limiter {
         compiled: &CompiledLimits,
         key: &Key<'_>,
         verb: V,
-        reply: Result<Reply>,
+        reply: Result<&Reply>,
     ) -> Result<V::Output> {
         let reply = match reply {
-            Ok(ref reply) => reply,
+            Ok(reply) => reply,
             Err(error) => &self.fall_back(error, compiled, key, &verb.whole_cost(), verb.mode())?,
         };
         let outcome = reply.outcome(compiled);
@@ -136,7 +152,8 @@ impl Limiter {
         }
         if let Some(fallback) = &self.core.fallback {
             fallback.prepare()?;
-            return consult(fallback, Context::blocking(compiled), key, cost, mode, Source::Local);
+            let mut reply = Reply { source: Source::Local, ..Reply::default() };
+            return reply.consult(fallback, Context::blocking(compiled), key, cost, mode).map(|()| reply);
         }
         let requests = compiled.requests(&*self.core.store, key, cost)?;
         let statuses =
@@ -155,20 +172,6 @@ impl Limiter {
         let allowed = statuses.iter().all(|status| status.retry_after == 0);
         Ok(Reply { verdict: Verdict { allowed, delay: 0, statuses }, requests, source: Source::Policy })
     }
-}
-
-#[inline(always)]
-fn consult(
-    store: &dyn Store,
-    context: Context<'_>,
-    key: &Key<'_>,
-    cost: &Cost<'_>,
-    mode: Mode,
-    source: Source,
-) -> Result<Reply> {
-    let mut requests = PerLimit::new();
-    context.compiled.add_requests(store, key, cost, &mut requests)?;
-    Ok(Reply { verdict: store.decide(context, &requests, mode)?, requests, source })
 }
 
 /// Under a concurrent limit, any verb but `acquire` and `peek` could only leak a permit or hold none.

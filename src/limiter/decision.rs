@@ -30,11 +30,17 @@ pub(super) fn binding_limit(compiled: &CompiledLimits, statuses: &[LimitStatus])
     if statuses.len() == 1 {
         return 0;
     }
-    let looseness = |index: &usize| {
-        let LimitStatus { retry_after, remaining, would_refuse, .. } = statuses[*index];
-        (NEVER - retry_after, compiled.entries[*index].rule.dry_run, !would_refuse, remaining)
-    };
-    (0..statuses.len()).min_by_key(looseness).unwrap_or(0)
+    let mut tightest = (0, (u64::MAX, u64::MAX));
+    for (index, (status, entry)) in statuses.iter().zip(&compiled.entries).enumerate() {
+        // Nothing has 2^62 remaining.
+        let rank =
+            u64::from(entry.rule.dry_run) << 63 | u64::from(!status.would_refuse) << 62 | status.remaining;
+        let looseness = (NEVER - status.retry_after, rank);
+        if looseness < tightest.1 {
+            tightest = (index, looseness);
+        }
+    }
+    tightest.0
 }
 
 impl DecisionFields {

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use rapidhash::v3::rapidhash_v3;
 
 use super::current::Dispatch;
-use super::{KeyId, LimitRequest, Store, Target};
+use super::{LimitRequest, Store, Target};
 use crate::algorithm::{Kind, PerLimit, Rule};
 use crate::limit::quote;
-use crate::{Cost, Error, ErrorKind, Key, Limit, Limits, MAX_COST, Result};
+use crate::{Cost, Error, ErrorKind, Key, Limit, Limits, MAX_COST, MAX_LIMITS, Result};
 
 /// The label of a limit that has none, and the scope of a pause that holds for every label.
 pub(crate) const NO_LABEL: u64 = 0;
@@ -100,14 +100,14 @@ impl CompiledLimits {
     #[inline(never)]
     fn cost_by_label(&self, costs: &[(Cow<'_, str>, u64)], index: usize) -> Option<u64> {
         let is_valid = index > 0 || self.check_labels(costs).is_ok();
-        is_valid.then(|| find(costs, self.limits[index].label()).map_or(1, |cost| *cost))
+        is_valid.then(|| Pairs::new(costs).find(self.limits[index].label()).map_or(1, |cost| *cost))
     }
 
     /// One limit's key.
     pub(crate) fn key_of<'a>(&self, key: &'a Key<'_>, index: usize) -> Option<&'a [u8]> {
         match key {
             Key::One(key) => Some(key),
-            Key::ByLabel(keys) => find(keys, self.limits[index].label()).map(|key| &**key),
+            Key::ByLabel(keys) => Pairs::new(keys).find(self.limits[index].label()).map(|key| &**key),
         }
     }
 
@@ -131,28 +131,32 @@ impl CompiledLimits {
         cost: &Cost<'_>,
         requests: &mut PerLimit<LimitRequest>,
     ) -> Result<()> {
-        if let Cost::ByLabel(costs) = cost {
-            self.check_labels(costs)?;
-        }
-        let one_key = match key {
-            Key::One(key) => store.identify(key),
-            Key::ByLabel(keys) => self.check_labels(keys).map(|()| KeyId::default())?,
+        let (one_key, keys) = match key {
+            Key::One(key) => (Some(store.identify(key)), &[][..]),
+            Key::ByLabel(keys) => (None, &keys[..]),
         };
-        for (index, limit) in self.limits.iter().enumerate() {
-            let key = match key {
-                Key::One(_) => one_key,
-                Key::ByLabel(keys) => {
-                    store.identify(find(keys, limit.label()).ok_or_else(|| no_key(limit.label()))?)
-                }
+        let (one_cost, costs) = match cost {
+            Cost::One(cost) => (*cost, &[][..]),
+            Cost::ByLabel(costs) => (1, &costs[..]),
+        };
+        let (mut keys, mut costs) = (Pairs::new(keys), Pairs::new(costs));
+        for limit in self.limits.iter() {
+            let Some(key) = one_key.or_else(|| Some(store.identify(keys.find(limit.label())?))) else {
+                break;
             };
-            let cost = match cost {
-                Cost::One(cost) => *cost,
-                Cost::ByLabel(costs) => find(costs, limit.label()).map_or(1, |cost| *cost),
-            };
-            if cost > self.entries[index].rule.max_cost {
+            requests
+                .push(LimitRequest { key, cost: costs.find(limit.label()).map_or(one_cost, |cost| *cost) });
+        }
+        if !(keys.are_all_found() && costs.are_all_found()) {
+            self.check_labels(costs.all)?;
+            self.check_labels(keys.all)?;
+        }
+        for (index, entry) in self.entries.iter().enumerate() {
+            let LimitRequest { cost, .. } =
+                *requests.get(index).ok_or_else(|| no_key(self.limits[index].label()))?;
+            if cost > entry.rule.max_cost {
                 self.check_large_cost(index, cost)?;
             }
-            requests.push(LimitRequest { key, cost });
         }
         Ok(())
     }
@@ -188,8 +192,28 @@ impl CompiledLimits {
     }
 }
 
-fn find<'a, T>(pairs: &'a [(Cow<'_, str>, T)], label: Option<&str>) -> Option<&'a T> {
-    pairs.iter().find(|(given, _)| Some(&**given) == label).map(|(_, value)| value)
+/// Keys or costs by label. If each is found for some limit, none is unknown or given twice.
+struct Pairs<'a, T> {
+    all: &'a [(Cow<'a, str>, T)],
+    /// A bit for each.
+    found: u64,
+}
+
+impl<'a, T> Pairs<'a, T> {
+    fn new(all: &'a [(Cow<'a, str>, T)]) -> Self {
+        Self { all, found: 0 }
+    }
+
+    #[inline(always)]
+    fn find(&mut self, label: Option<&str>) -> Option<&'a T> {
+        let index = self.all.iter().take(MAX_LIMITS).position(|(given, _)| Some(&**given) == label)?;
+        self.found |= 1 << index;
+        Some(&self.all[index].1)
+    }
+
+    fn are_all_found(&self) -> bool {
+        self.all.len() <= MAX_LIMITS && self.found == (1 << self.all.len()) - 1
+    }
 }
 
 #[cold]

@@ -227,6 +227,17 @@ pub(crate) trait Store: Send + Sync {
     /// Charges every limit its cost, or none. Under a concurrent limit, the charge is a permit.
     fn decide(&self, context: Context<'_>, requests: &[LimitRequest], mode: Mode) -> Result<Verdict>;
 
+    /// [`decide`](Self::decide) into an empty verdict, which is large enough for a copy to show in a table's time.
+    fn decide_into(
+        &self,
+        context: Context<'_>,
+        requests: &[LimitRequest],
+        mode: Mode,
+        verdict: &mut Verdict,
+    ) -> Result<()> {
+        self.decide(context, requests, mode).map(|decided| *verdict = decided)
+    }
+
     fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()>;
 
     /// Releases a permit's charges, and returns whether all were still held.

@@ -79,6 +79,38 @@ fn a_long_log_stays_whole_as_it_wraps_grows_and_moves() {
     });
 }
 
+/// The log has thousands of entries and wraps around, so a correction changes its totals at every level.
+#[test]
+fn any_entry_of_a_long_weighted_log_can_be_settled() {
+    const LIMIT: u64 = 10_000_000;
+    on_each_store(|store| {
+        let (limiter, clock) = store.manual(&format!("{LIMIT}/s"));
+        let (mut random, mut calls) = (fastrand::Rng::with_seed(8), VecDeque::new());
+        for call in 0..20_000 {
+            clock.advance(Duration::from_micros(random.u64(1..400))).unwrap();
+            let cost = random.u64(1..1000);
+            calls.push_back((clock.now_ns(), cost, limiter.hit("long", cost).unwrap()));
+            while calls[0].0 + 1_000_000_000 <= clock.now_ns() {
+                calls.pop_front();
+            }
+            let index = random.usize(..calls.len());
+            let (_, cost, decision) = &mut calls[index];
+            *cost = random.u64(..=*cost);
+            limiter.settle(decision, *cost).unwrap();
+            if call % 16 == 0 {
+                // A cost that fits only once a call picked at random, and all before it, have expired.
+                let (time, cost, _) = calls[index];
+                let later: u64 = calls.range(index + 1..).map(|call| call.1).sum();
+                let wait = limiter.peek("long", LIMIT - later).unwrap().retry_after().unwrap();
+                let expiry = Duration::from_nanos(time + 1_000_000_000 - clock.now_ns());
+                assert!(if cost > 0 { wait == expiry } else { wait < expiry }, "call {call}");
+                let used: u64 = calls.iter().map(|call| call.1).sum();
+                assert_eq!(limiter.usage("long").unwrap()[0].used, used, "call {call}");
+            }
+        }
+    });
+}
+
 #[test]
 fn growth_keeps_every_keys_usage() {
     on_each_store(|store| {

@@ -153,12 +153,12 @@ fn a_power_cut_keeps_each_record_as_it_was_at_some_time() {
 #[test]
 fn a_log_that_a_power_cut_tore_is_counted_as_evicted() {
     for weighted in [false, true] {
-        // The third call fits the room that the second made, so no block moves.
+        // The fifth call fits the room that an earlier one made, so no block moves.
         let ages = history("100/3000d", |_| KEYS, weighted);
         let mut torn = 0;
         for seed in 0..8 * scale() {
-            let (found, evicted) = after_power_cut("100/3000d", &ages[1..3], seed);
-            let is_whole = |key: &usize| ages[1..3].iter().any(|(_, used)| used[*key] == found[*key]);
+            let (found, evicted) = after_power_cut("100/3000d", &ages[3..5], seed);
+            let is_whole = |key: &usize| ages[3..5].iter().any(|(_, used)| used[*key] == found[*key]);
             let lost: Vec<_> = (0..found.len()).filter(|key| !is_whole(key)).map(|key| found[key]).collect();
             assert_eq!(lost, vec![0; evicted as usize], "seed {seed}");
             torn += evicted;

@@ -1,14 +1,22 @@
 //! The exact sliding window, which keeps a log of charges.
 //!
-//! A log of one entry lives in the state itself: `data` is `[0, cost]`. A longer one is a [`Ring`].
+//! A short log is [`Inline`], in the state itself. A longer one is a [`Ring`].
 
+mod inline;
 mod relocate;
 mod ring;
+#[cfg(feature = "shared")]
+mod saved;
+mod totals;
 
 pub(crate) use relocate::Relocation;
 
-use super::{Debit, Heap, MAX_DEBT, Rule, State, Strategy};
+use arrayvec::ArrayVec;
+
+use super::{Debit, Heap, Rule, State, Strategy};
+use inline::Inline;
 use ring::Ring;
+use totals::Totals;
 
 pub(crate) struct SlidingWindow;
 
@@ -27,15 +35,6 @@ pub(crate) enum Growth {
 #[inline(always)]
 fn counts_since(rule: &Rule, t: u64) -> u64 {
     (t + 1).saturating_sub(rule.period)
-}
-
-#[inline(always)]
-fn inline_cost(rule: &Rule, state: &State, t: u64) -> u64 {
-    if t - state.time < rule.period { state.data[1] } else { 0 }
-}
-
-fn inline(time: u64, cost: u64) -> State {
-    State { time, data: [0, cost] }
 }
 
 /// The ring without the entries that have expired by `t`.
@@ -64,10 +63,13 @@ fn capacity(rule: &Rule, entries: usize, weighted: bool, growth: Growth) -> usiz
     if !weighted && entries as u64 <= rule.count { grown.min(rule.count as usize) } else { grown }
 }
 
-/// The ring with a free position at `t`, if it has one or its oldest entry has expired.
+/// The ring, if it can take a charge at `t`: it has a free position, or its oldest entry has expired.
 #[inline(always)]
-fn with_room(rule: &Rule, mut ring: Ring, heap: &impl Heap, t: u64) -> Option<Ring> {
-    if ring.len == ring.capacity {
+fn with_room(rule: &Rule, mut ring: Ring, heap: &impl Heap, t: u64, cost: u64) -> Option<Ring> {
+    if !ring.weighted && cost > 1 {
+        return None;
+    }
+    if ring.len == ring.capacity && cost > 0 && !ring.ends_at(heap, t) {
         if ring.oldest(heap) >= counts_since(rule, t) {
             return None;
         }
@@ -76,39 +78,10 @@ fn with_room(rule: &Rule, mut ring: Ring, heap: &impl Heap, t: u64) -> Option<Ri
     Some(ring)
 }
 
-/// The cost of a log that has no ring, after a charge, if it is still a single entry.
-#[inline(always)]
-fn single_entry(rule: &Rule, state: &State, t: u64, cost: u64) -> Option<u64> {
-    let old = inline_cost(rule, state, t);
-    if old == 0 || state.time == t { Some(old + cost) } else { None }
-}
-
-/// What a charge does to a log.
-enum Append {
-    Inline(u64),
-    To(Ring),
-    Rebuild { capacity: usize, weighted: bool },
-}
-
-#[inline]
-fn plan_append(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> Append {
-    let rebuild = |weighted| {
-        let capacity = capacity(rule, entries(rule, state, heap, t).len + 1, weighted, Growth::Double);
-        Append::Rebuild { capacity, weighted }
-    };
-    match Ring::of(state) {
-        None => single_entry(rule, state, t, cost)
-            .map_or_else(|| rebuild(state.data[1] != 1 || cost != 1), Append::Inline),
-        Some(ring) if cost == 0 || ring.ends_at(heap, t) => Append::To(ring),
-        Some(ring) if !ring.weighted && cost != 1 => rebuild(true),
-        Some(ring) => with_room(rule, ring, heap, t).map_or_else(|| rebuild(ring.weighted), Append::To),
-    }
-}
-
 /// The part of a log that counts at some time.
 struct Entries {
     ring: Option<Ring>,
-    inline: (u64, u64),
+    inline: ArrayVec<(u64, u64), 3>,
     /// How many have a cost above 0.
     len: usize,
 }
@@ -118,24 +91,45 @@ fn entries(rule: &Rule, state: &State, heap: &impl Heap, t: u64) -> Entries {
     match Ring::of(state).map(|ring| live(rule, ring, heap, t)) {
         Some(ring) => {
             let paid = || (0..ring.len).filter(|&index| ring.cost(heap, index) > 0).count();
-            Entries { ring: Some(ring), inline: (0, 0), len: if ring.weighted { paid() } else { ring.len } }
+            Entries {
+                ring: Some(ring),
+                inline: ArrayVec::new(),
+                len: if ring.weighted { paid() } else { ring.len },
+            }
         }
         None => {
-            let cost = inline_cost(rule, state, t);
-            Entries { ring: None, inline: (state.time, cost), len: usize::from(cost > 0) }
+            let inline: ArrayVec<_, 3> = Inline::of(rule, state).entries(rule, t).collect();
+            Entries { ring: None, len: inline.len(), inline }
         }
     }
 }
 
 impl Entries {
+    /// The capacity of a new ring for these and a charge, and whether it is weighted.
+    fn grown(&self, rule: &Rule, cost: u64) -> (usize, bool) {
+        let weighted = cost != 1
+            || self.ring.is_some_and(|ring| ring.weighted)
+            || self.inline.iter().any(|entry| entry.1 != 1);
+        (capacity(rule, self.len + 1, weighted, Growth::Double), weighted)
+    }
+
     #[inline(never)]
     fn copy(&self, from: &impl Heap, to: &impl Heap, capacity: usize, weighted: bool) -> Ring {
         match self.ring {
             Some(ring) if !weighted && ring.len > FEW_ENTRIES => ring.copy(from, to, capacity),
             Some(ring) => Ring::build(to, capacity, weighted, ring.entries(from)),
-            None => Ring::build(to, capacity, weighted, [self.inline].into_iter().take(self.len)),
+            None => Ring::build(to, capacity, weighted, self.inline.iter().copied()),
         }
     }
+}
+
+/// The capacity of the weighted ring that a refund moves a log to, unless it can be made in place.
+fn capacity_to_refund(rule: &Rule, state: &State, heap: &impl Heap) -> Option<usize> {
+    let is_in_place = match Ring::of(state) {
+        Some(ring) => ring.weighted,
+        None => Inline::of(rule, state).refunded(rule, 0, 0).is_some(),
+    };
+    (!is_in_place).then(|| capacity(rule, entries(rule, state, heap, state.time).len, true, Growth::Roomy))
 }
 
 impl SlidingWindow {
@@ -164,21 +158,24 @@ impl Strategy for SlidingWindow {
                 let since = counts_since(rule, t);
                 !Ring::is_surely_since(state, since) && ring.time(heap, must_have_expired) < since
             }
-            Some(ring) => weighted_sum(rule, ring, heap, t) <= room,
-            None => inline_cost(rule, state, t) <= room,
+            Some(ring) if ring.sum_from(heap, 0) <= room => true,
+            _ => Self::used(rule, state, heap, t) <= room,
         }
     }
 
     #[inline(always)]
     fn earliest(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> u64 {
-        let Some(ring) = Ring::of(state) else { return state.time + rule.period };
-        shrinks_to(rule, ring, heap, t, rule.count - cost)
+        match Ring::of(state) {
+            Some(ring) => shrinks_to(rule, ring, heap, t, rule.count - cost),
+            None => Inline::of(rule, state).shrinks_to(rule, rule.count - cost),
+        }
     }
 
     #[inline(always)]
     fn pruned(rule: &Rule, state: State, heap: &impl Heap, t: u64) -> State {
-        let Some(ring) = Ring::of(&state) else { return state };
-        live(rule, ring, heap, t).state(state.time)
+        let Some(mut ring) = Ring::of(&state) else { return state };
+        ring.drop_oldest(ring.count_before(heap, counts_since(rule, t)));
+        ring.state(state.time)
     }
 
     #[inline(always)]
@@ -190,8 +187,14 @@ impl Strategy for SlidingWindow {
     fn charge_simply(rule: &Rule, state: &State, heap: &impl Heap, debit: Debit) -> Option<State> {
         let Debit { at: t, cost, .. } = debit;
         match Ring::of(state) {
-            None => Some(inline(t, single_entry(rule, state, t, cost)?)),
-            Some(ring) if ring.weighted || cost != 1 => None,
+            None => Inline::of(rule, state).charged(rule, t, cost),
+            Some(ring) if ring.weighted || cost != 1 => {
+                // Dropping what has expired lets the next calls see that they fit without a search.
+                let is_near_limit = ring.sum_from(heap, 0).saturating_add(cost) > rule.count;
+                let ring = if is_near_limit { live(rule, ring, heap, t) } else { ring };
+                let ring = with_room(rule, ring, heap, t, cost)?;
+                Some(if cost == 0 { ring } else { ring.append(heap, t, cost) }.state(t))
+            }
             Some(ring) if ring.len < ring.capacity => {
                 Some(ring.push(heap, t).state_with_age(heap, t, rule.count))
             }
@@ -202,27 +205,21 @@ impl Strategy for SlidingWindow {
 
     #[inline]
     fn charge(rule: &Rule, state: &State, heap: &impl Heap, debit: Debit) -> State {
-        let Debit { at: t, cost, .. } = debit;
-        let ring = match plan_append(rule, state, heap, t, cost) {
-            Append::Inline(cost) => return inline(t, cost),
-            Append::To(ring) => ring,
-            Append::Rebuild { capacity, weighted } => {
-                entries(rule, state, heap, t).copy(heap, heap, capacity, weighted)
-            }
-        };
-        if cost == 0 { ring } else { ring.append(heap, t, cost) }.state_with_age(heap, t, rule.count)
+        Self::charge_simply(rule, state, heap, debit).unwrap_or_else(|| {
+            let (Debit { at: t, cost, .. }, log) = (debit, entries(rule, state, heap, debit.at));
+            let (capacity, weighted) = log.grown(rule, cost);
+            let ring = log.copy(heap, heap, capacity, weighted);
+            if cost == 0 { ring } else { ring.append(heap, t, cost) }.state_with_age(heap, t, rule.count)
+        })
     }
 
     fn refund(rule: &Rule, state: &State, heap: &impl Heap, at: u64, amount: u64, _: bool) -> State {
-        let Some(mut ring) = Ring::of(state) else {
-            let amount = if at == state.time { amount } else { 0 };
-            return inline(state.time, state.data[1].saturating_sub(amount));
+        let ring = match (capacity_to_refund(rule, state, heap), Ring::of(state)) {
+            (Some(capacity), _) => entries(rule, state, heap, state.time).copy(heap, heap, capacity, true),
+            (None, Some(ring)) => ring,
+            (None, None) => return Inline::of(rule, state).refunded(rule, at, amount).unwrap_or(*state),
         };
-        if !ring.weighted {
-            let log = entries(rule, state, heap, state.time);
-            ring = log.copy(heap, heap, capacity(rule, log.len, true, Growth::Roomy), true);
-        }
-        let index = ring.first_since(heap, at);
+        let index = if ring.ends_at(heap, at) { ring.len - 1 } else { ring.first_since(heap, at) };
         if index < ring.len && ring.time(heap, index) == at {
             ring.change_cost(heap, index, amount.min(ring.cost(heap, index)).wrapping_neg());
         }
@@ -232,46 +229,48 @@ impl Strategy for SlidingWindow {
     #[inline(always)]
     fn used(rule: &Rule, state: &State, heap: &impl Heap, t: u64) -> u64 {
         match Ring::of(state) {
-            Some(ring) if ring.weighted => weighted_sum(rule, ring, heap, t),
-            Some(ring) => live(rule, ring, heap, t).len as u64,
-            None => inline_cost(rule, state, t),
+            Some(ring) => ring.sum_from(heap, ring.first_since(heap, counts_since(rule, t))),
+            None => Inline::of(rule, state).used(rule, t),
         }
     }
 
     #[inline(always)]
     fn idle_at(rule: &Rule, state: &State, heap: &impl Heap) -> u64 {
         match Ring::of(state) {
-            Some(ring) if ring.len > 0 && ring.cost(heap, ring.len - 1) > 0 => {
+            Some(ring) if ring.len > 0 && ring.sum_from(heap, ring.len - 1) > 0 => {
                 ring.time(heap, ring.len - 1).saturating_add(rule.period).max(state.time)
             }
             Some(ring) => shrinks_to(rule, ring, heap, state.time, 0).max(state.time),
-            None if state.data[1] > 0 => state.time + rule.period,
-            None => state.time,
+            None => Inline::of(rule, state).idle_at(rule),
         }
     }
 
     #[inline(always)]
-    fn is_sound(_: &Rule, state: &State, heap: &impl Heap) -> bool {
-        Ring::of(state).map_or(state.data[1] < 2 * MAX_DEBT, |ring| ring.is_within(heap))
-    }
-
-    #[inline]
-    fn words_to_charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> usize {
-        match plan_append(rule, state, heap, t, cost) {
-            Append::Rebuild { capacity, weighted } => Ring::words(capacity, weighted),
-            _ => 0,
+    fn is_sound(rule: &Rule, state: &State, heap: &impl Heap) -> bool {
+        match Ring::of(state) {
+            Some(ring) => ring.is_within(heap),
+            None => Inline::of(rule, state).is_sound(rule),
         }
     }
 
-    fn words_to_refund(rule: &Rule, state: &State, heap: &impl Heap) -> usize {
-        let unweighted = Ring::of(state).filter(|ring| !ring.weighted);
-        let live = unweighted.map(|ring| live(rule, ring, heap, state.time).len);
-        live.map_or(0, |live| Ring::words(capacity(rule, live, true, Growth::Roomy), true))
+    #[inline(always)]
+    fn words_to_charge(rule: &Rule, state: &State, heap: &impl Heap, t: u64, cost: u64) -> usize {
+        let is_in_place = match Ring::of(state) {
+            Some(ring) => with_room(rule, ring, heap, t, cost).is_some(),
+            None => Inline::of(rule, state).charged(rule, t, cost).is_some(),
+        };
+        if is_in_place {
+            return 0;
+        }
+        let (capacity, weighted) = entries(rule, state, heap, t).grown(rule, cost);
+        Ring::words(capacity, weighted)
     }
-}
 
-#[inline(never)]
-fn weighted_sum(rule: &Rule, ring: Ring, heap: &impl Heap, t: u64) -> u64 {
-    let first = ring.first_since(heap, counts_since(rule, t));
-    ring.total_before(heap, ring.len).wrapping_sub(ring.total_before(heap, first))
+    fn words_to_refund(rule: &Rule, state: &State, heap: &impl Heap) -> usize {
+        capacity_to_refund(rule, state, heap).map_or(0, Totals::words)
+    }
+
+    fn writes_to_refund(rule: &Rule, state: &State, heap: &impl Heap) -> usize {
+        capacity_to_refund(rule, state, heap).or(Self::ring_capacity(state)).map_or(1, Totals::level_count)
+    }
 }

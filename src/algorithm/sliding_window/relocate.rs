@@ -1,9 +1,7 @@
 //! Moving a log to another heap: as it is, or with fewer entries if a full store has no room for it.
 
 use super::ring::Ring;
-use super::{Growth, SlidingWindow, capacity, entries, inline};
-#[cfg(feature = "shared")]
-use crate::algorithm::Strategy;
+use super::{Growth, Inline, SlidingWindow, capacity, entries};
 use crate::algorithm::{Heap, Rule, State};
 
 /// How a log is laid out in its new place.
@@ -58,7 +56,7 @@ impl SlidingWindow {
         how: Relocation,
     ) -> State {
         let log = entries(rule, state, from, t);
-        let Some(ring) = log.ring.filter(|_| log.len > 0) else { return inline(state.time, 0) };
+        let Some(ring) = log.ring.filter(|_| log.len > 0) else { return Inline::single(state.time, 0) };
         let ring = match how.layout(rule, ring, log.len) {
             (capacity, weighted, None) => log.copy(from, to, capacity, weighted),
             (capacity, _, Some(span)) => {
@@ -75,38 +73,5 @@ impl SlidingWindow {
             }
         };
         ring.state_with_age(to, state.time, rule.count)
-    }
-
-    /// The `(time, cost)` entries of a ring from a file that no process has open, oldest first. `None` if its pages
-    /// are of different ages. Files of version 2 have no checksum.
-    #[cfg(feature = "shared")]
-    pub(crate) fn read_log(
-        rule: &Rule,
-        state: &State,
-        heap: &impl Heap,
-        has_checksum: bool,
-    ) -> Option<Vec<(u64, u64)>> {
-        let ring = Ring::of(state)?;
-        if !Self::is_sound(rule, state, heap) || (has_checksum && !ring.matches_checksum(heap)) {
-            return None;
-        }
-        let log: Vec<_> = ring.entries(heap).collect();
-        let total = log.iter().fold(0u64, |total, entry| total.saturating_add(entry.1));
-        let is_in_order =
-            log.is_sorted_by_key(|entry| entry.0) && log.iter().all(|entry| entry.0 <= state.time);
-        (is_in_order && total < u64::MAX).then_some(log)
-    }
-
-    /// The words that [`write_log`](Self::write_log) would allocate, and whether it would weigh the entries.
-    #[cfg(feature = "shared")]
-    pub(crate) fn words_to_write(log: &[(u64, u64)]) -> (usize, bool) {
-        let weighted = log.iter().any(|entry| entry.1 != 1);
-        (Ring::words(log.len() + 1, weighted), weighted)
-    }
-
-    /// The state of a log that [`read_log`](Self::read_log) has read.
-    #[cfg(feature = "shared")]
-    pub(crate) fn write_log(log: &[(u64, u64)], time: u64, heap: &impl Heap) -> State {
-        Ring::build(heap, log.len() + 1, Self::words_to_write(log).1, log.iter().copied()).state(time)
     }
 }

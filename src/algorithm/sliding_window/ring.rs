@@ -1,20 +1,24 @@
 //! A key's log of charges, oldest first, in a ring of words on the heap.
 //!
-//! While every cost is 1, an entry is just its time. A weighted ring has a second array, a Fenwick tree of the
-//! costs by position, so that summing, searching and giving back all take logarithmic time. Entries that have
-//! expired stay until they are overwritten. A checksum follows the tree, for a file that has been through a power cut.
+//! While every cost is 1, an entry is just its time. A weighted ring has [`Totals`] too. Entries that have expired
+//! stay until they are overwritten.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::inline::UNITS;
+use super::totals::Totals;
 use crate::algorithm::{Heap, State};
 
 const WEIGHTED: u64 = 1 << 63;
 /// In a state's second word: the ring is full, and the place of its length holds the age of its oldest entry.
 const HAS_AGE: u64 = 1 << 63;
+const LOOKED_AT_ONCE: usize = 6;
 
 #[derive(Clone, Copy)]
 pub(super) struct Ring {
-    start: usize,
+    pub start: usize,
     pub capacity: usize,
-    head: usize,
+    pub head: usize,
     pub len: usize,
     pub weighted: bool,
 }
@@ -24,7 +28,7 @@ impl Ring {
     #[inline(always)]
     pub(super) fn of(state: &State) -> Option<Self> {
         let [place, extent] = state.data;
-        if place == 0 {
+        if place.wrapping_sub(1) >= UNITS - 1 {
             return None;
         }
         let capacity = ((place & !WEIGHTED) >> 32) as usize;
@@ -62,8 +66,14 @@ impl Ring {
         (state.data[1] ^ HAS_AGE) >> 32 < rounded(state.time.saturating_sub(time))
     }
 
+    #[inline(always)]
     pub(super) fn words(capacity: usize, weighted: bool) -> usize {
-        if weighted { 2 * capacity + 1 } else { capacity }
+        if weighted { Totals::words(capacity) } else { capacity }
+    }
+
+    #[inline(always)]
+    pub(super) fn totals(&self) -> Totals {
+        Totals { start: self.start, capacity: self.capacity }
     }
 
     #[inline(always)]
@@ -88,32 +98,18 @@ impl Ring {
     ) -> Self {
         let start = heap.allocate(Self::words(capacity, weighted));
         let mut ring = Self { start, capacity, head: 0, len: 0, weighted };
-        if !weighted {
-            for (time, _) in entries {
-                heap.init(start + ring.len, time);
-                ring.len += 1;
-            }
-            return ring;
+        if weighted {
+            return Self { len: ring.totals().init(heap, entries), ..ring };
         }
-        (1..=capacity).for_each(|node| heap.init(ring.node(node), 0));
-        heap.init(ring.checksum_word(), heap.checksum_seed());
-        let add = |node, cost: u64| heap.init(node, heap.get(node).wrapping_add(cost));
-        for (time, cost) in entries.filter(|&(_, cost)| cost > 0) {
-            if !ring.ends_at(heap, time) {
-                heap.init(start + ring.len, time);
-                ring.len += 1;
-            }
-            add(ring.node(ring.len), cost);
-            add(ring.checksum_word(), checksum_of(time, cost));
-        }
-        for node in (1..=capacity).filter(|&node| parent(node) <= capacity) {
-            add(ring.node(parent(node)), heap.get(ring.node(node)));
+        for (time, _) in entries {
+            heap.init(start + ring.len, time);
+            ring.len += 1;
         }
         ring
     }
 
     #[inline(always)]
-    fn position(&self, index: usize) -> usize {
+    pub(super) fn position(&self, index: usize) -> usize {
         let position = self.head + index;
         if position >= self.capacity { position - self.capacity } else { position }
     }
@@ -145,91 +141,50 @@ impl Ring {
         if self.len == 0 || self.oldest(heap) >= time { 0 } else { self.later_first_since(heap, time) }
     }
 
-    #[inline]
-    fn later_first_since(&self, heap: &impl Heap, time: u64) -> usize {
-        // The answer is nearly always close to the oldest entry, so look there first.
-        let mut bound = 2;
-        while bound <= self.len && self.time(heap, bound - 1) < time {
-            bound *= 2;
+    /// [`first_since`](Self::first_since), where a few entries may have expired, too randomly to branch on each.
+    #[inline(always)]
+    pub(super) fn count_before(&self, heap: &impl Heap, time: u64) -> usize {
+        if self.len.min(self.capacity - self.head) >= LOOKED_AT_ONCE
+            && let [earlier @ .., last] = heap.run(self.start + self.head, LOOKED_AT_ONCE)
+            && last.load(Relaxed) >= time
+        {
+            return earlier.iter().filter(|word| word.load(Relaxed) < time).count();
         }
-        first_where(bound / 2, (bound - 1).min(self.len), |index| self.time(heap, index) >= time)
+        self.first_since(heap, time)
+    }
+
+    #[inline(never)]
+    fn later_first_since(self, heap: &impl Heap, time: u64) -> usize {
+        first_where(self.len, |index| self.time(heap, index) >= time)
     }
 
     /// The index from which the entries of a weighted ring cost `room` or less together.
     #[inline(never)]
-    pub(super) fn first_of_last(&self, heap: &impl Heap, room: u64) -> usize {
-        let end = self.total_before(heap, self.len);
-        first_where(0, self.len, |index| end.wrapping_sub(self.total_before(heap, index)) <= room)
+    pub(super) fn first_of_last(self, heap: &impl Heap, room: u64) -> usize {
+        first_where(self.len, |index| self.sum_from(heap, index) <= room)
     }
 
-    /// The heap index of a node of the tree. Nodes count from 1.
-    fn node(&self, node: usize) -> usize {
-        self.start + self.capacity + node - 1
-    }
-
-    /// The sum of the costs at the positions before `end`, modulo 2^64.
-    fn prefix(&self, heap: &impl Heap, mut end: usize) -> u64 {
-        let mut sum = 0u64;
-        while end > 0 {
-            sum = sum.wrapping_add(heap.get(self.node(end)));
-            end &= end - 1;
+    /// What the entries from `index` on cost together.
+    #[inline(always)]
+    pub(super) fn sum_from(&self, heap: &impl Heap, index: usize) -> u64 {
+        if !self.weighted || index == self.len {
+            return (self.len - index) as u64;
         }
-        sum
+        self.totals().end(heap).wrapping_sub(self.totals().before(heap, self.position(index)))
     }
 
-    /// A running total before the entry at `index`. Only differences between two of them mean anything.
-    #[inline]
-    pub(super) fn total_before(&self, heap: &impl Heap, index: usize) -> u64 {
-        match self.head + index {
-            _ if !self.weighted => index as u64,
-            end if end <= self.capacity => self.prefix(heap, end),
-            end => self.prefix(heap, self.capacity).wrapping_add(self.prefix(heap, end - self.capacity)),
-        }
-    }
-
-    /// The cost of one entry, or the stale one at the position of an entry to come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn cost(&self, heap: &impl Heap, index: usize) -> u64 {
-        if !self.weighted {
-            return 1;
-        }
-        let node = self.position(index) + 1;
-        let (mut cost, mut child) = (heap.get(self.node(node)), node - 1);
-        while child > node & (node - 1) {
-            cost = cost.wrapping_sub(heap.get(self.node(child)));
-            child &= child - 1;
-        }
-        cost
-    }
-
-    fn checksum_word(&self) -> usize {
-        self.node(self.capacity + 1)
-    }
-
-    fn add_to_checksum(&self, heap: &impl Heap, change: u64) {
-        heap.set(self.checksum_word(), heap.get(self.checksum_word()).wrapping_add(change));
-    }
-
-    /// Whether a weighted ring's times and costs, stale ones included, were written together.
-    #[cfg(feature = "shared")]
-    pub(super) fn matches_checksum(&self, heap: &impl Heap) -> bool {
-        let each =
-            (0..self.capacity).map(|index| checksum_of(self.time(heap, index), self.cost(heap, index)));
-        !self.weighted || each.fold(heap.checksum_seed(), u64::wrapping_add) == heap.get(self.checksum_word())
+        self.sum_from(heap, index).wrapping_sub(self.sum_from(heap, index + 1))
     }
 
     /// Adds to the cost of an entry in a weighted ring, modulo 2^64.
-    pub(super) fn change_cost(&self, heap: &impl Heap, index: usize, change: u64) {
-        self.add_to_tree(heap, index, change);
-        self.add_to_checksum(heap, checksum_of(self.time(heap, index), change));
-    }
-
-    fn add_to_tree(&self, heap: &impl Heap, index: usize, change: u64) {
-        let mut node = self.position(index) + 1;
-        while change != 0 && node <= self.capacity {
-            heap.set(self.node(node), heap.get(self.node(node)).wrapping_add(change));
-            node = parent(node);
-        }
+    #[inline(never)]
+    pub(super) fn change_cost(self, heap: &impl Heap, index: usize, change: u64) {
+        let (from, to) = (self.head + index + 1, self.head + self.len);
+        let before_wrap = (from.min(self.capacity), to.min(self.capacity));
+        let after_wrap = (from.saturating_sub(self.capacity), to.saturating_sub(self.capacity));
+        self.totals().add_to_cost(heap, [before_wrap, after_wrap], change);
     }
 
     /// Forgets the `count` oldest entries.
@@ -240,7 +195,7 @@ impl Ring {
     }
 
     /// Whether a charge at `time` joins the newest entry, as it does in a weighted ring.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ends_at(&self, heap: &impl Heap, time: u64) -> bool {
         self.weighted && self.len > 0 && self.time(heap, self.len - 1) == time
     }
@@ -268,19 +223,17 @@ impl Ring {
     }
 
     /// Adds a charge to a ring that can take it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(self, heap: &impl Heap, time: u64, cost: u64) -> Self {
+        if !self.weighted {
+            return self.push(heap, time);
+        }
         if self.ends_at(heap, time) {
             self.change_cost(heap, self.len - 1, cost);
             return self;
         }
-        if self.weighted {
-            let stale = self.cost(heap, self.len);
-            self.add_to_tree(heap, self.len, cost.wrapping_sub(stale));
-            let stale = checksum_of(self.time(heap, self.len), stale);
-            self.add_to_checksum(heap, checksum_of(time, cost).wrapping_sub(stale));
-        }
-        self.push(heap, time)
+        self.totals().append(heap, self.position(self.len), time, cost);
+        Self { len: self.len + 1, ..self }
     }
 }
 
@@ -291,19 +244,15 @@ fn rounded(nanos: u64) -> u64 {
     (nanos as i64 as f32).to_bits().into()
 }
 
-/// An entry's share of the checksum, which is a sum, so that one entry can change it.
+/// The first index below `len` that passes a test which all later ones pass too; `len` if none does.
 #[inline]
-fn checksum_of(time: u64, cost: u64) -> u64 {
-    (time | 1).wrapping_mul(cost)
-}
-
-fn parent(node: usize) -> usize {
-    node + (node & node.wrapping_neg())
-}
-
-/// The first index in `low..high` that passes a test which all later ones pass too; `high` if none does.
-#[inline]
-fn first_where(mut low: usize, mut high: usize, test: impl Fn(usize) -> bool) -> usize {
+fn first_where(len: usize, test: impl Fn(usize) -> bool) -> usize {
+    // The answer is nearly always close to the oldest entry, so look there first.
+    let mut bound = 1;
+    while bound <= len && !test(bound - 1) {
+        bound *= 2;
+    }
+    let (mut low, mut high) = (bound / 2, (bound - 1).min(len));
     while low < high {
         let middle = low + (high - low) / 2;
         if test(middle) { high = middle } else { low = middle + 1 }

@@ -16,7 +16,7 @@ use crate::algorithm::{Heap, State};
 
 /// In a slot's second word: the time was a booking.
 const BOOKED: u64 = 1 << 63;
-/// The most journal words that writing one record takes, its log's tree included.
+/// The most journal words that writing one record takes, with one level of its log's totals.
 pub(super) const JOURNAL_WORDS: usize = 2 * (SLOT_WORDS + 3 + 32);
 /// In a well-filled block, many records lie some cache lines past the slot at which their probe starts.
 const PREFETCHED_LINES: usize = 4;
@@ -403,6 +403,7 @@ impl<M: Memory> Heap for Block<'_, M> {
         unsafe { copy_words(source, self.run(index, source.len())) };
     }
 
+    #[inline(always)]
     fn run(&self, index: usize, len: usize) -> &[AtomicU64] {
         self.words.get(index..index + len).unwrap_or_default()
     }
@@ -418,7 +419,8 @@ impl<M: Memory> Heap for Block<'_, M> {
         start as usize
     }
 
-    fn checksum_seed(&self) -> u64 {
-        self.shape.first_tag.load(Relaxed).into()
+    #[inline(always)]
+    fn checksum_seed(&self) -> Option<u64> {
+        M::SHARED.then(|| self.shape.first_tag.load(Relaxed).into())
     }
 }

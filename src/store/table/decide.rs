@@ -125,7 +125,8 @@ impl<M: Memory> Table<M> {
         requests: &[LimitRequest],
         mode: Mode,
         wait: LockWait,
-    ) -> Result<Verdict> {
+        verdict: &mut Verdict,
+    ) -> Result<()> {
         let mut transaction = Transaction::new(self, wait);
         transaction.lock_keys(requests.iter().map(|request| request.key as u64))?;
         loop {
@@ -133,7 +134,8 @@ impl<M: Memory> Table<M> {
             let mut limits = ArrayVec::<_, MAX_LIMITS>::new();
             let mut records = ArrayVec::<_, MAX_LIMITS>::new();
             for (limit, request) in compiled.entries.iter().zip(requests) {
-                let (loaded, record) = transaction.load(limit, request.key as u64, request.cost)?;
+                let (mut loaded, record) = transaction.load(limit, request.key as u64, request.cost)?;
+                loaded.prune(transaction.clock);
                 limits.push(loaded);
                 records.push(record);
             }
@@ -169,8 +171,11 @@ impl<M: Memory> Table<M> {
                     transaction.commit();
                 }
             }
-            let statuses = limits.iter().map(|limit| limit.status(admission.clock, admission.now)).collect();
-            return Ok(Verdict { allowed: admission.at.is_some(), delay: admission.delay(), statuses });
+            (verdict.allowed, verdict.delay) = (admission.at.is_some(), admission.delay());
+            for limit in &limits {
+                verdict.statuses.push(limit.status(admission.clock, admission.now));
+            }
+            return Ok(());
         }
     }
 
@@ -200,9 +205,15 @@ impl<M: Memory> Table<M> {
                         loaded.check_reach(transaction.clock, at)?;
                         demands.push(record.demand(&loaded, loaded.words_to_charge(at)));
                     }
-                    Change::Refund => {
-                        demands.extend(record.slot.map(|_| record.demand(&loaded, loaded.words_to_refund())))
+                    Change::Refund if record.slot.is_some() => {
+                        let LimitState { rule, state, heap, .. } = &loaded;
+                        let demand = record.demand(&loaded, AnyStrategy::words_to_refund(rule, state, heap));
+                        demands.push(Demand {
+                            writes: AnyStrategy::writes_to_refund(rule, state, heap),
+                            ..demand
+                        });
                     }
+                    Change::Refund => {}
                 }
             }
             Ok(demands)

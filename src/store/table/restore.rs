@@ -24,21 +24,16 @@ pub(crate) struct SavedRecord {
 }
 
 impl SavedRecord {
-    /// The record with its log; `None` if it is not whole. A block of version 2 has no shape, and no checksums.
+    /// The record with its log; `None` if it is not whole. A block of version 2 has no shape.
     pub(crate) fn with_log<M: Memory>(self, block: &[AtomicU64], shape: Option<&Shape>) -> Option<Self> {
         let no_shape = Shape::default();
         let heap = &Block::<M>::new(block, 1, shape.unwrap_or(&no_shape))?;
         let Some(StoredRule { rule, .. }) = &self.rule else { return Some(self) };
         if rule.kind == Kind::SlidingWindow && SlidingWindow::ring_capacity(&self.state).is_some() {
-            let mut log = SlidingWindow::read_log(rule, &self.state, heap, shape.is_some())?;
-            if log.last().is_some_and(|newest| newest.0 != self.state.time) {
-                // A log of ones has no checksum, but it ends with the record's last charge unless that booked nothing.
-                if shape.is_some() && SlidingWindow::is_simple(rule, &self.state) && !self.booked {
-                    return None;
-                }
-                // This keeps its copy from being such a log.
-                log.push((self.state.time, 0));
-            }
+            let log = match shape {
+                Some(_) => SlidingWindow::read_log(&self.state, self.booked, heap),
+                None => SlidingWindow::read_version2_log(&self.state, heap),
+            }?;
             return Some(Self { log: Some(log), ..self });
         }
         AnyStrategy::is_sound(rule, &self.state, heap).then_some(self)
@@ -91,7 +86,7 @@ impl<M: Memory> Table<M> {
             hash,
             new_slots: 1,
             new_rules: record.rule.as_ref().is_some_and(is_new).into(),
-            heap_words: record.log.as_ref().map_or(0, |log| SlidingWindow::words_to_write(log).0),
+            heap_words: record.log.as_ref().map_or(0, |log| SlidingWindow::words_to_write(log)),
             writes: 1,
         };
         if let Some((_, mut need)) = transaction.shortfall(&[demand])? {

@@ -75,9 +75,20 @@ impl<T: TableStore> Store for T {
         self.table().map_or(0, |table| table.hash(key).into())
     }
 
-    #[inline]
     fn decide(&self, context: Context<'_>, requests: &[LimitRequest], mode: Mode) -> Result<Verdict> {
-        self.call(context, |table, wait| table.decide(context.compiled, requests, mode, wait))
+        let mut verdict = Verdict::default();
+        self.decide_into(context, requests, mode, &mut verdict).map(|()| verdict)
+    }
+
+    #[inline]
+    fn decide_into(
+        &self,
+        context: Context<'_>,
+        requests: &[LimitRequest],
+        mode: Mode,
+        verdict: &mut Verdict,
+    ) -> Result<()> {
+        self.call(context, |table, wait| table.decide(context.compiled, requests, mode, wait, verdict))
     }
 
     fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {

@@ -170,6 +170,10 @@ impl<'t, M: Memory> Transaction<'t, M> {
     /// The shard that lacks room for the demands, and what it needs.
     #[inline(always)]
     pub(super) fn shortfall(&self, demands: &[Demand]) -> Result<Option<(&'t Shard, Need)>> {
+        // A private table has no journal, so the usual call takes nothing.
+        if !M::SHARED && demands.iter().all(|it| it.new_slots + it.new_rules + it.heap_words == 0) {
+            return Ok(None);
+        }
         for &shard in &self.shards {
             let (need, block) = (self.need(shard, demands, usize::MAX), self.block_of(shard)?);
             if !block.has_room(need.slots, need.heap_words + need.journal_words)

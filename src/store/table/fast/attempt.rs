@@ -117,9 +117,9 @@ impl<M: Memory> Table<M> {
             let (slot, new_id) = find::<M, N, LEAN>(&block, hash, entry)?;
             let state = match new_id {
                 Some(_) => State::default(),
-                None if LEAN => {
-                    block.read_if_past(slot, clock).filter(|state| S::is_simple(&entry.rule, state))?
-                }
+                None if LEAN => block
+                    .read_if_past(slot, clock)
+                    .filter(|state| call.is_weighted() || S::is_simple(&entry.rule, state))?,
                 None => block.read_unless_booked(slot)?,
             };
             if M::SHARED && !S::is_sound(&entry.rule, &state, &block) {
@@ -129,15 +129,17 @@ impl<M: Memory> Table<M> {
             records.push(Found { slot, new_id, state, held_by_others: 0, cost, fits: false });
         }
 
-        let (mut allowed, mut words) = (true, if M::SHARED { entries.len() * JOURNAL_WORDS } else { 0 });
+        let (mut allowed, mut words) = (true, 0);
         for (CompiledLimit { rule, .. }, record) in entries.iter().zip(&mut records) {
-            if C::HAS_FIELDS || !(LEAN || S::is_simple(rule, &record.state)) {
+            if C::HAS_FIELDS {
                 record.state = S::pruned(rule, record.state, &block, now);
             }
             record.fits = S::fits(rule, &record.state, &block, now, record.cost);
             allowed &= record.fits || (N > 1 && rule.dry_run);
-            if !LEAN && record.fits {
-                words += S::words_to_charge(rule, &record.state, &block, now, record.cost);
+            if record.fits {
+                words += if M::SHARED { JOURNAL_WORDS } else { 0 };
+                words +=
+                    if LEAN { 0 } else { S::words_to_charge(rule, &record.state, &block, now, record.cost) };
             }
         }
 
