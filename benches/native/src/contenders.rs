@@ -73,10 +73,14 @@ impl Library {
 
 impl Ours {
     pub fn one_by_one(self) -> Contender {
+        self.at_cost(1)
+    }
+
+    pub fn at_cost(self, cost: u64) -> Contender {
         Box::new(move |keys| {
             let (allow, handle) = (self.library.allow, self.handle());
             // SAFETY: the handle is live, and each key has this many bytes.
-            keys.iter().map(|key| unsafe { allow(handle, key.as_ptr(), key.len(), 1) } as usize).sum()
+            keys.iter().map(|key| unsafe { allow(handle, key.as_ptr(), key.len(), cost) } as usize).sum()
         })
     }
 

@@ -8,6 +8,7 @@ mod headline;
 mod peers;
 mod race;
 mod shared;
+mod sliding;
 mod traffic;
 mod verbs;
 
@@ -15,9 +16,10 @@ use contenders::Library;
 
 type Table = fn(&'static Library);
 
-const TABLES: [(&str, Table); 9] = [
+const TABLES: [(&str, Table); 10] = [
     ("small", headline::thousand_keys),
     ("large", headline::million_keys),
+    ("sliding", sliding::table),
     ("no-key", headline::no_key),
     ("batches", headline::batches),
     ("shared", shared::table),
