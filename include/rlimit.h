@@ -422,7 +422,8 @@ rlimit_status rlimit_clear(const rlimit_limiter *limiter);
 
 // Changes the limits while other threads go on calling. On failure the reason is in `error`, which may be NULL.
 //
-// A limit whose label, algorithm, period, offset and refill stay keeps what each key has used.
+// Usage carries over when only a count, a burst or a capacity changes. A limit with another label, algorithm,
+// period, offset, refill or `dry_run` starts afresh.
 rlimit_status rlimit_set_limits(const rlimit_limiter *limiter, const char *limits, char *error, size_t error_size);
 
 // Counts what the store holds, which takes time in proportion.

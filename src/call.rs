@@ -1,14 +1,11 @@
 //! The key and the cost of a call, as the caller gives them.
 
 use std::borrow::Cow;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-
-use crate::http::server::address_key;
 
 /// Whose usage a call counts against: one key for every limit, or one for each label.
 ///
 /// Verbs take anything that converts to this: text, bytes, or `(label, key)` pairs. An integer stands for its
-/// decimal text, and an IP address for its [key](address_key), in which IPv6 counts by its /64.
+/// decimal text, and an IP address for its [key](crate::http::server::address_key), in which IPv6 counts by its /64.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key<'a> {
     /// The same key for every limit.
@@ -105,23 +102,6 @@ macro_rules! key_from_integers {
 }
 key_from_integers!(u16, u32, u64, u128, usize, i32, i64);
 
-macro_rules! key_from_addresses {
-    ($($source:ty),*) => {$(
-        impl From<$source> for Key<'_> {
-            fn from(address: $source) -> Self {
-                address_key(Some(address.into())).as_bytes().to_vec().into()
-            }
-        }
-    )*};
-}
-key_from_addresses!(IpAddr, Ipv4Addr, Ipv6Addr);
-
-impl From<SocketAddr> for Key<'_> {
-    fn from(address: SocketAddr) -> Self {
-        address.ip().into()
-    }
-}
-
 impl<'a, K: AsRef<[u8]> + ?Sized, const N: usize> From<[(&'a str, &'a K); N]> for Key<'a> {
     fn from(keys: [(&'a str, &'a K); N]) -> Self {
         Self::ByLabel(keys.map(|(label, key)| (label.into(), key.as_ref().into())).into())
@@ -173,6 +153,8 @@ impl<'a> From<&'a Cost<'_>> for Cost<'a> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{IpAddr, SocketAddr};
+
     use super::*;
     use crate::{ErrorKind, Limiter};
 

@@ -9,8 +9,8 @@ const EXAMPLES: &str = "\
 Examples:
   rlimit suggest access.log --where path=/login
   rlimit replay access.log --limit 100/minute --compare --html report.html
-  rlimit wait crawl 2/s && curl https://example.com/
-  rlimit run encode '3 concurrent' -- ffmpeg -i talk.mov talk.mp4
+  rlimit wait news-crawl 2/s && curl https://example.com/
+  rlimit run talks-encode '3 concurrent' -- ffmpeg -i talk.mov talk.mp4
   rlimit top shop-api
   rlimit reset shop-login alice
 

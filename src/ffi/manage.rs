@@ -72,7 +72,8 @@ pub extern "C" fn rlimit_clear(limiter: Option<&rlimit_limiter>) -> rlimit_statu
 
 /// Changes the limits while other threads go on calling. On failure the reason is in `error`, which may be NULL.
 ///
-/// A limit whose label, algorithm, period, offset and refill stay keeps what each key has used.
+/// Usage carries over when only a count, a burst or a capacity changes. A limit with another label, algorithm,
+/// period, offset, refill or `dry_run` starts afresh.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rlimit_set_limits(
     limiter: Option<&rlimit_limiter>,

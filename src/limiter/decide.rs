@@ -4,7 +4,6 @@ use super::verb::{Purpose, Verb};
 use super::{Limiter, OnError};
 use crate::algorithm::{LimitStatus, Mode, PerLimit, Verdict};
 use crate::clock::NEVER;
-use crate::limiter::decision::binding_limit;
 use crate::store::compiled::CompiledLimits;
 use crate::store::counters::{Event, Refusers};
 use crate::store::{Context, KeyId, LimitRequest, Outcome, Source, Store};
@@ -38,14 +37,6 @@ impl Reply {
     fn outcome<'a>(&'a self, compiled: &'a CompiledLimits) -> Outcome<'a> {
         let Self { requests, verdict: Verdict { allowed, delay, statuses }, source } = self;
         Outcome { compiled, requests, statuses, allowed: *allowed, delay: *delay, source: *source }
-    }
-}
-
-impl Refusers {
-    #[inline(always)]
-    pub(crate) fn of(compiled: &CompiledLimits, allowed: bool, statuses: &[LimitStatus]) -> Self {
-        let dry_runs = statuses.iter().rfold(0, |bits, status| bits << 1 | u16::from(status.would_refuse));
-        Self { binding: (!allowed).then(|| binding_limit(compiled, statuses)), dry_runs }
     }
 }
 

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use super::receipt::Receipt;
 use crate::Limit;
-use crate::algorithm::LimitStatus;
 use crate::clock::NEVER;
-use crate::store::compiled::CompiledLimits;
 use crate::store::{Outcome, Source};
 
 /// A decision's numbers. Times are in nanoseconds.
@@ -24,29 +22,10 @@ pub(crate) struct DecisionFields {
     pub delay: u64,
 }
 
-/// The index of the limit with the longest wait, or else the least remaining. A dry run comes last.
-#[inline(always)]
-pub(super) fn binding_limit(compiled: &CompiledLimits, statuses: &[LimitStatus]) -> usize {
-    if statuses.len() == 1 {
-        return 0;
-    }
-    let mut tightest = (0, (u64::MAX, u64::MAX));
-    for (index, (status, entry)) in statuses.iter().zip(&compiled.entries).enumerate() {
-        // Nothing has 2^62 remaining.
-        let rank =
-            u64::from(entry.rule.dry_run) << 63 | u64::from(!status.would_refuse) << 62 | status.remaining;
-        let looseness = (NEVER - status.retry_after, rank);
-        if looseness < tightest.1 {
-            tightest = (index, looseness);
-        }
-    }
-    tightest.0
-}
-
 impl DecisionFields {
     #[inline(always)]
     pub(super) fn of(Outcome { compiled, statuses, allowed, delay, source, .. }: Outcome<'_>) -> Self {
-        let limit_index = binding_limit(compiled, statuses);
+        let limit_index = compiled.binding_limit(statuses);
         let status = &statuses[limit_index];
         Self {
             allowed,

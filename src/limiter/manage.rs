@@ -79,7 +79,7 @@ impl Limiter {
 
     /// Changes the limits, for this limiter and its clones, while other threads go on calling.
     ///
-    /// A limit whose identity stays keeps what each key has used. A limiter from [`with_limits`](Self::with_limits)
+    /// Usage carries over when only a count, a burst or a capacity changes. A limiter from [`with_limits`](Self::with_limits)
     /// cannot change its limits.
     pub fn set_limits(&self, limits: impl IntoLimits) -> Result<()> {
         let compiled = Arc::new(CompiledLimits::new(limits.into_limits()?));

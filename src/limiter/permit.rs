@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Limiter;
 use super::verb::Purpose;
 use crate::os::fork::Origin;
-use crate::store::{Charge, Context, Source, Store};
+use crate::store::{Charge, Source, Store};
 use crate::{Cost, Decision, ErrorKind, Key, Result, Task};
 
 /// How often a release is tried again while a stopped process holds the store's lock.
@@ -146,11 +146,10 @@ impl Permit {
     /// Whether the permit was taken away while it was held: by `reset` or `clear`, or on Redis when its lease ran
     /// out. It never waits, and so on Redis it knows of a `reset` elsewhere only from the lease's next renewal.
     pub fn is_lost(&self) -> bool {
-        let is_gone =
-            |held: &Held| match held.ask(false, |store, context| store.holds(context, &held.charges)) {
-                Ok(holds) => !holds,
-                Err(error) => error.kind() == ErrorKind::Closed,
-            };
+        let is_gone = |held: &Held| match held.store().holds(&held.charges) {
+            Ok(holds) => !holds,
+            Err(error) => error.kind() == ErrorKind::Closed,
+        };
         self.was_lost || self.held.as_ref().filter(|held| held.is_held()).is_some_and(is_gone)
     }
 
@@ -196,14 +195,12 @@ impl Held {
         !self.charges.is_empty() && self.origin.is_here()
     }
 
-    /// Asks the store that issued the permit. A limiter that was closed may have shared that with others.
+    /// The store that issued the permit. A limiter that was closed may have shared that with others.
     #[inline]
-    fn ask<T>(&self, may_block: bool, call: impl FnOnce(&dyn Store, Context<'_>) -> Result<T>) -> Result<T> {
-        let (core, compiled) = (&self.limiter.core, self.limiter.limits.load());
-        let context = Context { may_block, ..Context::blocking(&compiled) };
-        match (self.source, &core.fallback) {
-            (Source::Local, Some(fallback)) => call(fallback, context),
-            _ => call(&*core.store, context),
+    fn store(&self) -> &dyn Store {
+        match (self.source, &self.limiter.core.fallback) {
+            (Source::Local, Some(fallback)) => fallback,
+            _ => &*self.limiter.core.store,
         }
     }
 
@@ -213,7 +210,7 @@ impl Held {
         if !self.is_held() {
             return None;
         }
-        let released = self.ask(may_block, |store, context| store.release(context, &self.charges));
+        let released = self.store().release(may_block, &self.charges);
         let was_held = match released.map_err(|error| self.limiter.note(error).kind()) {
             Ok(was_held) => Some(was_held),
             Err(ErrorKind::WouldBlock) => return None,

@@ -167,7 +167,7 @@ impl Verb for &Decide<'_> {
     }
 }
 
-/// It returns the status of every limit too, for a waiter or for `usage`.
+/// It returns the status of every limit too, for a waiter.
 #[derive(Clone, Copy)]
 pub(super) struct WithStatuses<'a>(pub &'a Decide<'a>);
 

@@ -6,7 +6,8 @@ use rapidhash::v3::rapidhash_v3;
 
 use super::current::Dispatch;
 use super::{LimitRequest, Store, Target};
-use crate::algorithm::{Kind, PerLimit, Rule};
+use crate::algorithm::{Kind, LimitStatus, PerLimit, Rule};
+use crate::clock::NEVER;
 use crate::limit::quote;
 use crate::{Cost, Error, ErrorKind, Key, Limit, Limits, MAX_COST, MAX_LIMITS, Result};
 
@@ -101,6 +102,26 @@ impl CompiledLimits {
     fn cost_by_label(&self, costs: &[(Cow<'_, str>, u64)], index: usize) -> Option<u64> {
         let is_valid = index > 0 || self.check_labels(costs).is_ok();
         is_valid.then(|| Pairs::new(costs).find(self.limits[index].label()).map_or(1, |cost| *cost))
+    }
+
+    /// The index of the limit with the longest wait, or else the least remaining. A dry run comes last.
+    #[inline(always)]
+    pub(crate) fn binding_limit(&self, statuses: &[LimitStatus]) -> usize {
+        if statuses.len() == 1 {
+            return 0;
+        }
+        let mut tightest = (0, (u64::MAX, u64::MAX));
+        for (index, (status, entry)) in statuses.iter().zip(&self.entries).enumerate() {
+            // Nothing has 2^62 remaining.
+            let rank = u64::from(entry.rule.dry_run) << 63
+                | u64::from(!status.would_refuse) << 62
+                | status.remaining;
+            let looseness = (NEVER - status.retry_after, rank);
+            if looseness < tightest.1 {
+                tightest = (index, looseness);
+            }
+        }
+        tightest.0
     }
 
     /// One limit's key.

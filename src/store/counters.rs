@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::compiled::CompiledLimits;
+use crate::algorithm::LimitStatus;
+
 use super::KeyId;
 
 /// The refusals of any further limits are counted together, as [`OTHER`].
@@ -55,4 +58,12 @@ pub(crate) struct Refusers {
     pub binding: Option<usize>,
     /// A bit for each dry run that would have refused the admitted call.
     pub dry_runs: u16,
+}
+
+impl Refusers {
+    #[inline(always)]
+    pub(crate) fn of(compiled: &CompiledLimits, allowed: bool, statuses: &[LimitStatus]) -> Self {
+        let dry_runs = statuses.iter().rfold(0, |bits, status| bits << 1 | u16::from(status.would_refuse));
+        Self { binding: (!allowed).then(|| compiled.binding_limit(statuses)), dry_runs }
+    }
 }

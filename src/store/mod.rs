@@ -241,10 +241,10 @@ pub(crate) trait Store: Send + Sync {
     fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()>;
 
     /// Releases a permit's charges, and returns whether all were still held.
-    fn release(&self, context: Context<'_>, charges: &[Charge]) -> Result<bool>;
+    fn release(&self, may_block: bool, charges: &[Charge]) -> Result<bool>;
 
-    /// Whether all of a permit's charges are still held.
-    fn holds(&self, context: Context<'_>, charges: &[Charge]) -> Result<bool>;
+    /// Whether all of a permit's charges are still held. It never blocks.
+    fn holds(&self, charges: &[Charge]) -> Result<bool>;
 
     /// Calls the listener when another process may have made room for the requests, and once soon after the start,
     /// which covers a change just before that. `None` if the store does not tell of such changes.

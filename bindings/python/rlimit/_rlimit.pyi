@@ -336,7 +336,7 @@ class Limiter:
     def clear(self) -> None:
         """Forget every key."""
     def set_limits(self, limits: _Limits) -> None:
-        """Change the limits. One that keeps its identity keeps what each key has used."""
+        """Change the limits. Usage carries over when only a count, a burst or a capacity changes."""
     def usage(self, key: _Key = "") -> list[Usage]:
         """What a key has used of each limit, in order."""
     def counters(self) -> Counters:

@@ -259,7 +259,7 @@ impl Limiter {
         self.detach(py, |core| core.clear())
     }
 
-    /// Change the limits. One whose label, algorithm, period, offset and refill stay keeps what each key has used.
+    /// Change the limits. Usage carries over when only a count, a burst or a capacity changes.
     fn set_limits(&self, py: Python<'_>, limits: LimitsArg) -> PyResult<()> {
         self.detach(py, |core| core.set_limits(limits.0))
     }

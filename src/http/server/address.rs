@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use arrayvec::ArrayString;
 
+use crate::Key;
+
 /// The key of every client that has no address, as on a unix socket.
 const NO_ADDRESS: &str = "unknown";
 /// Goes before a user's key that could be taken for an address.
@@ -36,6 +38,23 @@ impl AsRef<[u8]> for AddressKey {
 impl fmt::Display for AddressKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
+    }
+}
+
+macro_rules! key_from_addresses {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Key<'_> {
+            fn from(address: $source) -> Self {
+                address_key(Some(address.into())).as_bytes().to_vec().into()
+            }
+        }
+    )*};
+}
+key_from_addresses!(IpAddr, Ipv4Addr, Ipv6Addr);
+
+impl From<SocketAddr> for Key<'_> {
+    fn from(address: SocketAddr) -> Self {
+        address.ip().into()
     }
 }
 

@@ -127,12 +127,7 @@ impl Leases {
     }
 
     /// Returns whether all the charges were still held. If it fails, their leases run out.
-    pub(super) fn release(
-        &self,
-        client: &Arc<Client>,
-        charges: &[Charge],
-        started: Option<u64>,
-    ) -> Result<bool> {
+    pub(super) fn release(&self, client: &Arc<Client>, charges: &[Charge]) -> Result<bool> {
         let mut state = lock(&self.state);
         let ids = charges.iter().map(|charge| (charge.at, charge.identity));
         let entries: Vec<_> = ids.filter_map(|id| state.entries.remove_entry(&id)).collect();
@@ -141,7 +136,7 @@ impl Leases {
             return Ok(false);
         };
         let had_ended = entries.iter().any(|(_, entry)| entry.may_have_ended());
-        match were_held(client.start(call, started, true), entries.len()) {
+        match were_held(client.start(call, None, true), entries.len()) {
             Ok(held) => Ok(entries.iter().zip(held).all(|((_, entry), held)| held && !entry.is_lost)),
             Err(_) if had_ended => Ok(false),
             Err(error) => Err(error),

@@ -213,15 +213,15 @@ impl Store for RedisStore {
         self.forget_all()
     }
 
-    fn release(&self, context: Context<'_>, charges: &[Charge]) -> Result<bool> {
+    fn release(&self, may_block: bool, charges: &[Charge]) -> Result<bool> {
         let client = self.client()?;
-        if !context.may_block {
+        if !may_block {
             return Err(would_block());
         }
-        client.leases.get().release(&client, charges, context.started)
+        client.leases.get().release(&client, charges)
     }
 
-    fn holds(&self, _: Context<'_>, charges: &[Charge]) -> Result<bool> {
+    fn holds(&self, charges: &[Charge]) -> Result<bool> {
         Ok(self.client()?.leases.get().holds(charges))
     }
 

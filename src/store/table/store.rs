@@ -35,11 +35,10 @@ pub(crate) trait TableStore: Send + Sync {
     #[inline(always)]
     fn call<T>(
         &self,
-        context: Context<'_>,
+        may_block: bool,
         mut call: impl FnMut(&Table<Self::Memory>, LockWait) -> Result<T>,
     ) -> Result<T> {
-        let (wait, mut may_reattach) =
-            (LockWait { may_block: context.may_block, timeout: self.timeout() }, true);
+        let (wait, mut may_reattach) = (LockWait { may_block, timeout: self.timeout() }, true);
         loop {
             let table = self.table()?;
             match call(table, wait) {
@@ -88,19 +87,21 @@ impl<T: TableStore> Store for T {
         mode: Mode,
         verdict: &mut Verdict,
     ) -> Result<()> {
-        self.call(context, |table, wait| table.decide(context.compiled, requests, mode, wait, verdict))
+        self.call(context.may_block, |table, wait| {
+            table.decide(context.compiled, requests, mode, wait, verdict)
+        })
     }
 
     fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()> {
-        self.call(context, |table, wait| table.settle(context.compiled, corrections, wait))
+        self.call(context.may_block, |table, wait| table.settle(context.compiled, corrections, wait))
     }
 
-    fn release(&self, context: Context<'_>, charges: &[Charge]) -> Result<bool> {
-        self.call(context, |table, wait| table.release(charges, wait))
+    fn release(&self, may_block: bool, charges: &[Charge]) -> Result<bool> {
+        self.call(may_block, |table, wait| table.release(charges, wait))
     }
 
-    fn holds(&self, context: Context<'_>, charges: &[Charge]) -> Result<bool> {
-        self.call(context, |table, wait| table.holds(charges, wait))
+    fn holds(&self, charges: &[Charge]) -> Result<bool> {
+        self.call(false, |table, wait| table.holds(charges, wait))
     }
 
     fn watch(
@@ -114,19 +115,19 @@ impl<T: TableStore> Store for T {
     }
 
     fn pause(&self, context: Context<'_>, targets: &[Target], duration: u64) -> Result<()> {
-        self.call(context, |table, wait| table.pause(targets, duration, wait))
+        self.call(context.may_block, |table, wait| table.pause(targets, duration, wait))
     }
 
     fn reset(&self, context: Context<'_>, targets: &[Target]) -> Result<()> {
-        self.call(context, |table, wait| table.reset(context.compiled, targets, wait))
+        self.call(context.may_block, |table, wait| table.reset(context.compiled, targets, wait))
     }
 
     fn clear(&self, context: Context<'_>) -> Result<()> {
-        self.call(context, Table::clear)
+        self.call(context.may_block, Table::clear)
     }
 
     fn stats(&self, context: Context<'_>) -> Result<Stats> {
-        self.call(context, Table::stats)
+        self.call(context.may_block, Table::stats)
     }
 
     #[inline]
