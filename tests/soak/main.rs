@@ -59,7 +59,7 @@ fn soak(duration: Duration) {
         }
         traffic.audit.check();
         let files = store.files().iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
-        sizes.push([memory(workers[0].pid, "RssAnon"), files, traffic.calls.load(Relaxed)]);
+        sizes.push([memory(workers[0].pid, "RssAnon"), files]);
     }
     workers
         .into_iter()
@@ -77,15 +77,11 @@ fn soak(duration: Duration) {
     traffic.check_quota(killed_threads);
     traffic.check_flood();
     traffic.check_idle(&store);
-    // The keys that are live at once go with the rate of calls, which rises if the machine gets less busy.
-    let early_calls = sizes[sizes.len() / 2][2];
-    let speedup = ((calls - early_calls) as f64 / early_calls as f64).max(1.0);
-    println!("{early_calls} calls in the first half, {} in the second", calls - early_calls);
     for (index, what) in ["the oldest worker's own memory", "the shared files"].into_iter().enumerate() {
-        let peak = |sizes: &[[u64; 3]]| sizes.iter().map(|size| size[index]).max().unwrap();
+        let peak = |sizes: &[[u64; 2]]| sizes.iter().map(|size| size[index]).max().unwrap();
         let (early, late) = (peak(&sizes[..sizes.len() / 2]), peak(&sizes[sizes.len() / 2..]));
         println!("{what}: at most {} KiB in the first half, {} KiB in the second", early >> 10, late >> 10);
-        assert!(late <= (early as f64 * speedup * 1.25) as u64 + 2 * MIB, "it keeps growing");
+        assert!(late <= early + early / 4 + MIB, "it keeps growing");
     }
 }
 

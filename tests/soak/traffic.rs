@@ -188,7 +188,9 @@ impl Traffic {
     }
 
     fn unruly_call(&self, limiter: &Limiter, rng: &mut Rng) -> Result<()> {
-        let mut key = || if rng.bool() { rng.u64(..20) } else { rng.u64(..) }.to_le_bytes();
+        // New keys come with the time, so that the number that are live does not depend on the machine's speed.
+        let newest = wall().as_micros() as u64 / 100;
+        let mut key = || if rng.bool() { rng.u64(..20) } else { newest - rng.u64(..100) }.to_le_bytes();
         let (one, other, cost) = (key(), key(), rng.u64(..5));
         let keys = [("a", &one), ("b", &other)];
         match rng.u32(..100_000) {
