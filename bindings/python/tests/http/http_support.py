@@ -11,11 +11,9 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import http_apps
@@ -200,7 +198,7 @@ def serve(folder, kind, limits, *, workers=1, flags=(), unix=False, name="test",
 
 
 @contextlib.contextmanager
-def nginx(folder, location, zone=""):
+def nginx(folder, location):
     program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
     assert program, "nginx is not installed; `make test-http` installs it"
     port = free_port()
@@ -209,50 +207,8 @@ def nginx(folder, location, zone=""):
     )
     (folder / "nginx.conf").write_text(
         f"""daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
-        http {{ access_log off; {temporary} {zone}
+        http {{ access_log off; {temporary}
             server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }} }}"""
     )
     with running([program, "-p", str(folder), "-e", "stderr", "-c", "nginx.conf"], port, folder) as server:
         yield server
-
-
-@dataclass
-class Seen:
-    at: float
-    method: str
-    path: str
-    body: bytes
-
-
-@contextlib.contextmanager
-def scripted(*replies):
-    """A server that gives these (status, headers) in turn, then 200s. Yields its URL and what it saw."""
-    seen, script = [], iter(replies)
-
-    class Handler(BaseHTTPRequestHandler):
-        def read_body(self):
-            if "Transfer-Encoding" not in self.headers:
-                return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            body = b""
-            while size := int(self.rfile.readline(), 16):
-                body += self.rfile.read(size + 2)[:-2]
-            self.rfile.readline()
-            return body
-
-        def do_GET(self):
-            seen.append(Seen(time.monotonic(), self.command, self.path, self.read_body()))
-            status, headers = next(script, (200, {}))
-            self.send_response_only(status)
-            for name, value in {**headers, "Content-Length": "4"}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(b"body")
-
-        do_POST = do_PUT = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.005,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
