@@ -1,6 +1,7 @@
 //! A response's body, with the permit that lasts as long.
 
 use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -17,12 +18,12 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         own: Option<Bytes>,
-        permit: Option<Box<Permit>>,
+        permit: Option<Arc<Mutex<Permit>>>,
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn new(inner: B, permit: Option<Box<Permit>>) -> Self {
+    pub(super) fn new(inner: B, permit: Option<Arc<Mutex<Permit>>>) -> Self {
         Self { inner: Some(inner), own: None, permit }
     }
 

@@ -16,24 +16,33 @@ use crate::{Key, Limiter};
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const ADVICE_INTERVAL: Duration = Duration::from_secs(600);
 
+pub(super) enum Client {
+    /// The usual key, which needs no allocation.
+    Address(AddressKey),
+    Chosen(Key<'static>),
+}
+
+impl Client {
+    pub(super) fn key(&self) -> Key<'_> {
+        match self {
+            Self::Address(address) => address.as_bytes().into(),
+            Self::Chosen(key) => key.into(),
+        }
+    }
+}
+
 impl Options {
-    /// `address` is room for the usual key, which then needs no allocation.
     #[inline]
-    pub(super) fn key_of<'a>(
-        &self,
-        request: &Parts,
-        limiter: &Limiter,
-        address: &'a mut Option<AddressKey>,
-    ) -> Result<Key<'a>, Rejection> {
+    pub(super) fn client_of(&self, request: &Parts, limiter: &Limiter) -> Result<Client, Rejection> {
         if self.key.is_none() && self.keys_by_label.is_empty() {
-            return Ok(address.insert(self.address_of(request)?).as_bytes().into());
+            return self.address_of(request).map(Client::Address);
         }
         let chosen = |key: Option<&KeyCallback>| match key.and_then(|key| key(request)) {
             Some(key) => Ok(Cow::Owned(escape_key(&key).into_owned())),
             None => self.address_of(request).map(|address| address.as_bytes().to_vec().into()),
         };
         if self.keys_by_label.is_empty() {
-            return chosen(self.key.as_ref()).map(Key::One);
+            return chosen(self.key.as_ref()).map(Key::One).map(Client::Chosen);
         }
         let mut keys: Vec<(Cow<str>, _)> = Vec::new();
         for label in limiter.limits().iter().filter_map(|limit| limit.label()) {
@@ -42,7 +51,7 @@ impl Options {
                 keys.push((label.to_owned().into(), chosen(own.or(self.key.as_ref()))?));
             }
         }
-        Ok(Key::ByLabel(keys))
+        Ok(Client::Chosen(Key::ByLabel(keys)))
     }
 
     #[inline]

@@ -13,6 +13,7 @@
 //! ```
 
 mod body;
+mod charge;
 mod client;
 mod headers;
 mod rejection;
@@ -29,8 +30,7 @@ use tower_layer::Layer;
 pub use body::ResponseBody;
 pub use service::{RateLimit, ResponseFuture};
 
-use crate::http::server::Proxies;
-use crate::http::server::default_wait;
+use crate::http::server::{Proxies, default_wait};
 use crate::{Cost, Error, ErrorKind, Limiter, Result};
 use rejection::LogInterval;
 

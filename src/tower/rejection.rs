@@ -8,7 +8,6 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
 use http::{Method, Response};
 
-use super::headers::Figures;
 use super::{Options, ResponseBody};
 use crate::clock::{nanos, uptime_ns};
 use crate::http::server::{Headers, Problem};
@@ -50,7 +49,7 @@ impl Options {
                 let mut response =
                     answer(request, Ok(Problem::Refused { retry_after: headers.retry_after() }));
                 if self.shows_headers {
-                    Figures { headers: *headers, has_outer_layer: false }.add_to(&mut response);
+                    super::headers::add(&headers, false, &mut response);
                 }
                 // So that a layer further out does not show what it has left.
                 response.extensions_mut().insert(*headers);

@@ -74,9 +74,9 @@ pub fn address_key(client: Option<IpAddr>) -> AddressKey {
     let mut key = ArrayString::new();
     let written = match client {
         None => key.write_str(NO_ADDRESS),
-        Some(IpAddr::V4(ip)) => write!(key, "{ip}"),
+        Some(IpAddr::V4(ip)) => write_ipv4(&mut key, ip),
         Some(IpAddr::V6(ip)) => match (ipv4_client(ip), ip.segments()) {
-            (Some(ip), _) => write!(key, "{ip}"),
+            (Some(ip), _) => write_ipv4(&mut key, ip),
             // A site's own translator (RFC 8215) has one address for each IPv4 client, in a layout of its choice.
             (None, [0x64, 0xff9b, 1, ..]) => write!(key, "{ip}"),
             (None, _) => write!(key, "{}/64", Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
@@ -84,6 +84,21 @@ pub fn address_key(client: Option<IpAddr>) -> AddressKey {
     };
     written.expect("an address is at most 45 characters");
     AddressKey(key)
+}
+
+/// `Display` takes longer than the limiter's decision does.
+fn write_ipv4(text: &mut impl Write, ip: Ipv4Addr) -> fmt::Result {
+    for (index, octet) in ip.octets().into_iter().enumerate() {
+        if index > 0 {
+            text.write_char('.')?;
+        }
+        for place in [100, 10, 1] {
+            if octet >= place || place == 1 {
+                text.write_char((b'0' + octet / place % 10).into())?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Only a prefix counts as evidence. Any client can write an ISATAP address in the bits that it picks itself.

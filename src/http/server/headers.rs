@@ -1,9 +1,10 @@
 //! A decision as response headers.
 
 use std::convert::Infallible;
+use std::mem;
 use std::time::{Duration, SystemTime};
 
-use arrayvec::ArrayString;
+use arrayvec::{ArrayString, ArrayVec};
 
 use crate::clock::NEVER;
 use crate::{Algorithm, Decision, Limit};
@@ -17,7 +18,8 @@ const MICROS_PER_SECOND: u128 = 1_000_000;
 const MAX_ADMISSION_AGE: Duration = Duration::from_secs(600);
 const MAX_REFUSAL_AGE: Duration = Duration::from_secs(1);
 
-type Item = ArrayString<160>;
+/// Enough for the longest labels and numbers.
+const MAX_VALUES_LEN: usize = 384;
 
 /// One of the headers that tell a client about its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,58 +122,6 @@ impl Headers {
         self.try_for_each_at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), emit)
     }
 
-    /// `now` is the time since the epoch.
-    pub(super) fn try_for_each_at<E>(
-        &self,
-        now: Duration,
-        mut emit: impl FnMut(Header, &str) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut digits = itoa::Buffer::new();
-        if !self.limit.is_dry_run() {
-            let (policy, reset) = self.policy_and_reset(now);
-            let remaining = self.remaining;
-            emit(Header::Limit, digits.format(capacity(&self.limit)))?;
-            emit(Header::Remaining, digits.format(remaining))?;
-            let state = match reset {
-                Some(reset) => {
-                    emit(Header::Reset, digits.format(whole_seconds(now + reset)))?;
-                    let seconds = whole_seconds(reset);
-                    self.item([(";r=", remaining), (";t=", seconds), (";a=", remaining), (";w=", seconds)])
-                }
-                None => self.item([(";r=", remaining), (";a=", remaining)]),
-            };
-            emit(Header::Policy, &policy)?;
-            emit(Header::RateLimit, &state)?;
-        }
-        self.retry_after().map_or(Ok(()), |seconds| emit(Header::RetryAfter, digits.format(seconds)))
-    }
-
-    /// The value of `RateLimit-Policy`, and the time until the reset if there is one to tell of.
-    fn policy_and_reset(&self, now: Duration) -> (Item, Option<Duration>) {
-        let (count, reset) = (self.limit.count(), self.reset.unwrap_or(self.limit.period()));
-        match self.limit.algorithm() {
-            // Nobody knows when a call in flight will end, and a client would wait for any reset that it is told.
-            Algorithm::Concurrent { .. } => {
-                let mut policy = self.item([(";q=", count)]);
-                policy.push_str(";qu=\"concurrent-requests\"");
-                (policy, self.reset.filter(|_| !self.allowed))
-            }
-            Algorithm::CalendarWindow(calendar) => {
-                let (start, end) = calendar.window(now.as_nanos() as u64);
-                let length = Duration::from_nanos(end - start).as_secs();
-                // The decision was made a while ago, which must not move the window's end.
-                let until_end = Duration::from_nanos(end).saturating_sub(now);
-                let most_age = if self.allowed { MAX_ADMISSION_AGE } else { MAX_REFUSAL_AGE };
-                let reset = if reset.abs_diff(until_end) < most_age { until_end } else { reset };
-                (self.item([(";q=", count), (";w=", length)]), Some(reset))
-            }
-            _ => {
-                let (quota, window) = policy(&self.limit);
-                (self.item([(";q=", quota), (";w=", window)]), Some(reset))
-            }
-        }
-    }
-
     /// Returns each header's name and value.
     pub fn to_vec(&self) -> Vec<(&'static str, String)> {
         let mut all = Vec::with_capacity(Header::ALL.len());
@@ -182,17 +132,95 @@ impl Headers {
         all
     }
 
-    /// A structured field's item. A label needs no escaping: it is at most 64 of `A-Z a-z 0-9 . _ -`.
-    fn item<const N: usize>(&self, parameters: [(&str, u64); N]) -> Item {
-        let mut item = ArrayString::new();
-        for text in ["\"", self.limit.label().unwrap_or(UNLABELLED), "\""] {
-            item.push_str(text);
+    /// `now` is the time since the epoch.
+    pub(super) fn try_for_each_at<E>(
+        &self,
+        now: Duration,
+        mut emit: impl FnMut(Header, &str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut values, mut start) = (Values::default(), 0);
+        self.write(now, &mut values);
+        let Values { all, ends } = &values;
+        ends.iter().try_for_each(|&(header, end)| emit(header, &all[mem::replace(&mut start, end)..end]))
+    }
+
+    fn write(&self, now: Duration, values: &mut Values) {
+        if !self.limit.is_dry_run() {
+            let ((quota, window), reset) = self.policy_and_reset(now);
+            // A label needs no escaping: it is at most 64 of `A-Z a-z 0-9 . _ -`.
+            let label = self.limit.label().unwrap_or(UNLABELLED);
+            let [mut remaining, mut seconds] = [itoa::Buffer::new(); 2];
+            let remaining = remaining.format(self.remaining);
+
+            values.number(capacity(&self.limit)).end(Header::Limit);
+            values.text(remaining).end(Header::Remaining);
+            if let Some(reset) = reset {
+                values.number(whole_seconds(now + reset)).end(Header::Reset);
+            }
+            values.text("\"").text(label).text("\";q=").number(quota);
+            match window {
+                Some(window) => values.text(";w=").number(window),
+                None => values.text(";qu=\"concurrent-requests\""),
+            }
+            .end(Header::Policy);
+            values.text("\"").text(label).text("\";r=").text(remaining);
+            match reset.map(|reset| seconds.format(whole_seconds(reset))) {
+                Some(seconds) => {
+                    values.text(";t=").text(seconds).text(";a=").text(remaining).text(";w=").text(seconds)
+                }
+                None => values.text(";a=").text(remaining),
+            }
+            .end(Header::RateLimit);
         }
-        for (name, number) in parameters {
-            item.push_str(name);
-            item.push_str(itoa::Buffer::new().format(number));
+        if let Some(seconds) = self.retry_after() {
+            values.number(seconds).end(Header::RetryAfter);
         }
-        item
+    }
+
+    /// The policy's quota and any window, and the time until the reset if there is one to tell of.
+    fn policy_and_reset(&self, now: Duration) -> ((u64, Option<u64>), Option<Duration>) {
+        let (count, reset) = (self.limit.count(), self.reset.unwrap_or(self.limit.period()));
+        match self.limit.algorithm() {
+            // Nobody knows when a call in flight will end, and a client would wait for any reset that it is told.
+            Algorithm::Concurrent { .. } => ((count, None), self.reset.filter(|_| !self.allowed)),
+            Algorithm::CalendarWindow(calendar) => {
+                let (start, end) = calendar.window(now.as_nanos() as u64);
+                let length = Duration::from_nanos(end - start).as_secs();
+                // The decision was made a while ago, which must not move the window's end.
+                let until_end = Duration::from_nanos(end).saturating_sub(now);
+                let most_age = if self.allowed { MAX_ADMISSION_AGE } else { MAX_REFUSAL_AGE };
+                let reset = if reset.abs_diff(until_end) < most_age { until_end } else { reset };
+                ((count, Some(length)), Some(reset))
+            }
+            _ => {
+                let (quota, window) = policy(&self.limit);
+                ((quota, Some(window)), Some(reset))
+            }
+        }
+    }
+}
+
+/// The values of the headers, end to end in one buffer.
+#[derive(Default)]
+struct Values {
+    all: ArrayString<MAX_VALUES_LEN>,
+    /// Each header, and where its value ends.
+    ends: ArrayVec<(Header, usize), { Header::ALL.len() }>,
+}
+
+impl Values {
+    #[inline(always)]
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.all.push_str(text);
+        self
+    }
+
+    fn number(&mut self, number: u64) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    fn end(&mut self, header: Header) {
+        self.ends.push((header, self.all.len()));
     }
 }
 
@@ -208,7 +236,7 @@ pub fn is_for_shared_caches(cache_control: &[u8]) -> bool {
 }
 
 /// The most that can remain.
-fn capacity(limit: &Limit) -> u64 {
+pub(super) fn capacity(limit: &Limit) -> u64 {
     match limit.algorithm() {
         Algorithm::TokenBucket { burst, .. } => burst,
         _ => limit.count(),

@@ -17,6 +17,7 @@
 
 mod address;
 mod headers;
+mod overlap;
 mod problem;
 mod proxies;
 mod queueing;
@@ -25,6 +26,7 @@ mod tests;
 
 pub use address::{AddressKey, address_key, escape_key, parse_address};
 pub use headers::{Header, Headers, is_for_shared_caches};
+pub use overlap::joint_limits;
 pub use problem::Problem;
 pub use proxies::{ADDRESS_HEADERS, Proxies};
 pub use queueing::default_wait;

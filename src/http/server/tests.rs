@@ -33,6 +33,14 @@ fn every_form_of_an_ipv4_client_has_its_key() {
 }
 
 #[test]
+fn an_ipv4_key_is_the_address_s_usual_text() {
+    for octet in 0..=255 {
+        let text = format!("{octet}.0.{}.{octet}", 255 - octet);
+        assert_eq!(key(&text), text);
+    }
+}
+
+#[test]
 fn an_ipv6_client_cannot_leave_its_network() {
     for form in ["2001:db8:1:2::1", "2001:db8:1:2:0:5efe:192.0.2.1", "[2001:db8:1:2:0:ffff:192.0.2.1%eth0]"] {
         assert_eq!(key(form), "2001:db8:1:2::/64");
@@ -125,6 +133,16 @@ fn lines(headers: Headers, now: Duration) -> Vec<String> {
         Ok::<(), std::convert::Infallible>(())
     });
     lines
+}
+
+#[test]
+fn the_longest_label_and_numbers_fit() {
+    let label = "x".repeat(64);
+    for limit in ["concurrent", "per 3660 days"] {
+        let limit = format!("{label}: {} {limit}", 1u64 << 48).parse().unwrap();
+        let headers = Headers::refused(&limit, u64::MAX, Some(Duration::from_secs(u64::MAX / 2)));
+        assert_eq!(headers.to_vec().len(), Header::ALL.len());
+    }
 }
 
 #[test]

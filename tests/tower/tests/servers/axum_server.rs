@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 
 use axum::body::Body;
+use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::{Router, routing};
 use tokio::net::TcpListener;
@@ -90,6 +91,53 @@ async fn the_tightest_of_two_layers_is_shown() {
             assert_eq!((reply.status, reply.header("x-ratelimit-limit")), (status, Some("1")));
         }
     }
+}
+
+#[tokio::test]
+async fn one_layer_applied_twice_charges_once_for_each_key() {
+    let limiter = limiter("1 concurrent; 9/day");
+    let layer = RateLimitLayer::new(limiter.clone());
+    let by_user = layer.clone().key(header("user"));
+    let server = serve(app().layer(by_user).layer(layer.clone()).layer(layer.headers(false))).await;
+    for (headers, by_address, by_alice) in [(&[][..], 1, 0), (&["user: alice"], 2, 1)] {
+        let reply = get(server, "/", headers).await;
+        assert_eq!((reply.status, reply.header("x-ratelimit-limit")), (200, Some("1")));
+        until("the permits are back", || limiter.permits_held() == 0).await;
+        assert_eq!([used(&limiter, "127.0.0.1")[1], used(&limiter, "alice")[1]], [by_address, by_alice]);
+    }
+}
+
+async fn check_other_numbers(api: Limiter) {
+    let route =
+        |limits| routing::get(async || "hello").layer(RateLimitLayer::new(api.with_limits(limits).unwrap()));
+    let app = app().route("/tight", route("1 concurrent; 2/day")).route("/loose", route("9/day"));
+    let server = serve(app.layer(RateLimitLayer::new(api.clone()))).await;
+    for (path, status, count) in
+        [("/tight", 200, 1), ("/tight", 200, 2), ("/tight", 429, 2), ("/loose", 200, 3), ("/loose", 429, 3)]
+    {
+        assert_eq!(get(server, path, &[]).await.status, status, "{path}");
+        until("the permits are back", || used(&api, "127.0.0.1")[0] == 0).await;
+        assert_eq!(used(&api, "127.0.0.1"), [0, count, count], "{path}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_route_with_other_numbers_counts_once_and_keeps_both() {
+    let (limits, redis) = ("5 concurrent; 3/day; 50/week", RedisServer::start());
+    check_other_numbers(limiter(limits)).await;
+    check_other_numbers(Limiter::builder(limits).name("test").store(&redis.store()).build().unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_copy_of_a_request_is_charged_again() {
+    let limiter = limiter("9/day");
+    let layer = RateLimitLayer::new(limiter.clone());
+    let copy = axum::middleware::map_request(async |request: Request| {
+        let (head, body) = request.into_parts();
+        Request::from_parts(head.clone(), body)
+    });
+    get(serve(app().layer(layer.clone()).layer(copy).layer(layer)).await, "/", &[]).await;
+    assert_eq!(used(&limiter, "127.0.0.1"), [2]);
 }
 
 #[tokio::test]
