@@ -108,7 +108,8 @@ def compare(framework: str, peer: str, build: Callable[..., Any], drive: Driver,
     guards = [f"rlimit {place}", f"peer {place}"]
     for clients in (100, 100_000) if place == "middleware" else (100,):
         times = measure(drive, {guard: build(guard, ROOMY) for guard in ["bare", *guards]}, clients, 200)
-        ours, theirs = (times[guard] - times["bare"] for guard in guards)
+        bare = times["bare"]
+        ours, theirs = (times[guard] - bare for guard in guards)
         who = "100 clients" if clients == 100 else "each from a new client"
         row(
             f"{framework} {place}: added to a request, {who}",
@@ -119,7 +120,8 @@ def compare(framework: str, peer: str, build: Callable[..., Any], drive: Driver,
         )
     times = measure(drive, {guard: build(guard, "1/hour") for guard in guards}, REQUESTS, 429)
     ours, theirs = (times[guard] for guard in guards)
-    row(f"{framework} {place}: a whole refusal", peer, ours, theirs)
+    # A route's refusal passes through all of the framework, as a bare request does.
+    row(f"{framework} {place}: a whole refusal, where a bare request takes {bare:.0f} µs", peer, ours, theirs)
 
 
 def main() -> None:
