@@ -12,7 +12,7 @@ from aiohttp.payload import IOBasePayload, Payload
 from rlimit import Limiter
 from rlimit._client.mode import ASYNCIO
 from rlimit._client.options import DEFAULT_MAX_PAUSE, DEFAULT_RETRIES, Cost, Key, checked_options
-from rlimit._client.pool import Pools
+from rlimit._client.pool import Pool, Pools
 from rlimit._client.throttle import ClientThrottle, Headers, Turn
 
 __all__ = ["middleware"]
@@ -34,12 +34,14 @@ def middleware(
         limiter, key, cost, settle, retries, max_pause, max_wait, follow_headers, settle_may_be_async=True
     )
     throttle, pools = _Throttle(options, is_async=True), Pools(ASYNCIO)
+    # These stay alive, or each request in a series would make them anew.
+    latest: list[Pool] = []
 
     async def rate_limit(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         connector = request.session.connector
         assert connector is not None, "only a closed session has none"
         sizes = (request.connection_key, connector.limit_per_host), (None, connector.limit)
-        bounded = [pools.get((connector, host), size) for host, size in sizes if size]
+        latest[:] = bounded = [pools.get((connector, host), size) for host, size in sizes if size]
         return await throttle.send(request, handler, bounded)
 
     return rate_limit

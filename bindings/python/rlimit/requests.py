@@ -65,7 +65,7 @@ class _Throttle(ClientThrottle[PreparedRequest, Response]):
         return request.method or "", urlsplit(request.url or "").hostname or ""
 
     def status_and_headers(self, response: Response) -> tuple[int, Headers]:
-        return response.status_code, response.headers.items()
+        return response.status_code, response.headers.lower_items()
 
     def rewind(self, request: PreparedRequest) -> bool:
         if request.body is None or isinstance(request.body, str | bytes | bytearray):

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from rlimit import Limiter
-from rlimit._http.options import check_function, seconds
+from rlimit._http.options import check_cost, check_function, seconds
 
 Key = str | bytes | dict[str, str | bytes]
 Cost = int | dict[str, int]
@@ -55,11 +55,7 @@ def checked_options(
         raise TypeError(f"follow_headers is True or False, not {type(follow_headers).__name__}")
     check_function("key", key)
     check_function("settle", settle, may_be_async=settle_may_be_async)
-    if callable(cost):
-        check_function("cost", cost)
-    else:
-        # A private copy knows the same labels, and needs no store to be up.
-        Limiter(limiter.limits).peek(cost=cost)
+    check_cost(cost, limiter)
     max_pause = min(seconds("max_pause", max_pause), _LONGEST_PAUSE)
     max_wait = None if max_wait is None else seconds("max_wait", max_wait)
     return Options(limiter, key, cost, settle, retries, max_pause, max_wait, follow_headers)
