@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypedDict,
 from uuid import UUID
 
 from rlimit import Decision, Error, Limiter, Permit, RateLimited
-from rlimit._http._native import Addresses, default_wait, escape_key
+from rlimit._http._native import Addresses, default_wait, escape_key, joint_limits
 from rlimit._http.ending import Ending
 from rlimit._http.options import check_cost, check_function, seconds
 from rlimit._http.refusal import Refused, StoreDown
@@ -30,8 +30,8 @@ Cost = int | dict[str, int]
 Proxy = str | IPv4Address | IPv6Address | IPv4Network | IPv6Network
 Call = tuple[Limiter, Any, Cost]
 Answer = Decision | Permit
-Pending = tuple[Call, Decision | Task[Any], float]
-"""A call, its refusal or the task that will answer it, and the seconds that it may wait."""
+Pending = tuple[Call, "Decision | Task[Any] | list[Charge]", float]
+"""A call; its refusal, the task that will answer it, or the charges that it replaces; its longest wait."""
 Queue = Callable[[Task[Answer]], Awaitable[Answer]]
 
 DECISION = "rlimit.decision"
@@ -145,6 +145,7 @@ class RequestLimiter(Generic[R]):
         if isinstance(begun, Charge):
             return begun
         call, begun_answer, _ = begun
+        assert not isinstance(begun_answer, list), "a call that may block has taken them back"
         try:
             answer = begun_answer if isinstance(begun_answer, Decision) else queue(record, begun_answer)
         except Error as error:
@@ -173,6 +174,12 @@ class RequestLimiter(Generic[R]):
         """A wait for the store or for a turn, and any refusal."""
         call, begun, timeout = pending
         try:
+            if isinstance(begun, list):
+                await _take_back_async(begun)
+                again = self._begin(record, call, may_block=False, is_joint=True)
+                return (
+                    again if isinstance(again, Charge) else await self.finish(request, record, queue, again)
+                )
             answer = begun if isinstance(begun, Decision) else await (queue if timeout else drive)(begun)
         except Error as error:
             answer = _refusal_in(error)
@@ -225,16 +232,23 @@ class RequestLimiter(Generic[R]):
             f"key returns a str, bytes, an int, a UUID, None or a dict of those, not {type(given).__name__}"
         )
 
-    def _begin(self, record: Record, call: Any, may_block: bool) -> Charge | Pending:
+    def _begin(self, record: Record, call: Any, may_block: bool, is_joint: bool = False) -> Charge | Pending:
         """`call` is None if no option is a function."""
         if call is None:
             call = self.limiter, self.address(record), self._cost
+        replaced = None
+        if (charges := record.get(CHARGES)) and not is_joint:
+            if isinstance(joined := self._join(charges, call), Charge):
+                return self._note(record, joined.call, joined.decision)
+            call, replaced = joined
+            if replaced and not may_block:
+                return call, replaced, 0
         limiter, key, cost = call
-        if (charges := record.get(CHARGES)) and (admitted := self._charged_already(charges, call)):
-            return self._note(record, call, admitted)
         timeout = default_wait(limiter) if self._max_wait is None else self._max_wait
         answer: Answer | Task[Any]
         try:
+            if replaced:
+                _take_back(replaced)
             if timeout:
                 answer = limiter._start_admit(key, cost, timeout)
             elif limiter._needs_permit:
@@ -247,12 +261,25 @@ class RequestLimiter(Generic[R]):
             return call, answer, timeout
         return self._note(record, call, answer)
 
-    def _charged_already(self, charges: list[Charge], call: Call) -> Decision | None:
-        """The admission that another helper got for this very call, on this request."""
-        if any(charge.owner is self for charge in charges):
-            # The record has come round again, so it stands for a new request.
-            charges.clear()
-        return next((charge.decision for charge in charges if charge.call == call), None)
+    def _join(self, charges: list[Charge], call: Call) -> Charge | tuple[Call, list[Charge]]:
+        """Has a request count once in a limit that other helpers have charged it to, with this key and cost.
+
+        Returns the charge that covers the call, or else the call to make and the charges that it replaces.
+        """
+        for index, charge in enumerate(charges):
+            if charge.owner is self:
+                # The record has come round again, so from here on it stands for a new request.
+                del charges[index:]
+                return call, []
+        replaced = []
+        for charge in reversed(charges):
+            limiter, key, cost = charge.call
+            if charge.decision and (key, cost) == call[1:] and (joint := joint_limits(limiter, call[0])):
+                call = call[0].with_limits(joint), key, cost
+                if call[0].limits == limiter.limits:
+                    return charge
+                replaced.append(charge)
+        return call, replaced
 
     def _note(self, record: Record, call: Call, answer: Answer) -> Charge:
         if isinstance(answer, Decision):
@@ -264,6 +291,20 @@ class RequestLimiter(Generic[R]):
         record.setdefault(CHARGES, []).append(charge)
         record[DECISION] = decision
         return charge
+
+
+def _take_back(charges: list[Charge]) -> None:
+    for charge in charges:
+        charge.decision.settle(0)
+        if charge.ending:
+            charge.ending()
+
+
+async def _take_back_async(charges: list[Charge]) -> None:
+    for charge in charges:
+        await charge.decision.settle_async(0)
+        if charge.ending:
+            await charge.ending.wait()
 
 
 async def _awaited(result: Any) -> Any:

@@ -25,6 +25,7 @@ pub(crate) fn register(py: Python<'_>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(headers::problem, &module)?)?;
     module.add_function(wrap_pyfunction!(headers::with_asgi_headers, &module)?)?;
     module.add_function(wrap_pyfunction!(headers::with_wsgi_headers, &module)?)?;
+    module.add_function(wrap_pyfunction!(joint_limits, &module)?)?;
     module.add_function(wrap_pyfunction!(socket::has_hung_up, &module)?)?;
     py.import("sys")?.getattr("modules")?.set_item(MODULE, module)
 }
@@ -33,6 +34,12 @@ pub(crate) fn register(py: Python<'_>) -> PyResult<()> {
 #[pyfunction]
 fn default_wait(limiter: &Bound<'_, Limiter>) -> f64 {
     rlimit::http::server::default_wait(&limiter.get().nonblocking).as_secs_f64()
+}
+
+/// The limits that stand for both limiters, if a charge to each would count twice in some limit.
+#[pyfunction]
+fn joint_limits(outer: &Limiter, inner: &Limiter) -> Option<String> {
+    rlimit::http::server::joint_limits(&outer.nonblocking, &inner.nonblocking).map(|joint| joint.to_string())
 }
 
 /// The content of `bytes`, or of a `str` as UTF-8. A client may send a lone surrogate, which is no reason to fail.

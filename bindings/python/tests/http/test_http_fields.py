@@ -6,7 +6,7 @@ from pathlib import Path
 import http_sf
 import pytest
 from http_apps import ASGI_KINDS, KINDS, build, fastapi_app, flask_app
-from http_support import assert_fields_once, call, private
+from http_support import assert_fields_once, call, private, until
 
 import rlimit
 
@@ -133,6 +133,46 @@ def test_one_limiter_in_two_places_is_charged_once(kind):
     limiter = private("2/minute")
     app = within(kind, limiter, limiter)
     assert [call(app).status_code for _ in range(3)] == [200, 200, 429]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("app_wide", "route"),
+    [
+        ("9/day", "2/day"),
+        ("2/day", "9/day"),
+        ("2/day", "9/day; 9/week"),
+        ("9/day token_bucket", "20/day token_bucket burst=2"),
+    ],
+)
+def test_a_route_with_other_numbers_counts_once_and_keeps_both(kind, app_wide, route):
+    api = private(app_wide)
+    app = within(kind, api, api.with_limits(route))
+    responses = [call(app) for _ in range(3)]
+    assert [(it.status_code, it.headers["X-RateLimit-Remaining"]) for it in responses] == [
+        (200, "1"),
+        (200, "0"),
+        (429, "0"),
+    ]
+    assert api.usage("192.0.2.1")[0].used == 2
+
+
+@pytest.mark.parametrize("kind", ["fastapi", "flask", "django_asgi", "django_asgi_async"])
+def test_two_limiters_of_one_name_count_once_and_hold_one_permit(kind, redis):
+    api = rlimit.Limiter("5 concurrent; 9/day; 50/week", **redis)
+    app = within(kind, api, rlimit.Limiter("1 concurrent; 2/day", **redis))
+    for status, count in (200, 1), (200, 2), (429, 2):
+        assert call(app).status_code == status
+        until(lambda: api.usage("192.0.2.1")[0].used == 0, "the permit")
+        assert [each.used for each in api.usage("192.0.2.1")] == [0, count, count]
+
+
+@pytest.mark.parametrize("kind", ["fastapi", "flask"])
+def test_another_key_or_cost_is_a_charge_of_its_own(kind):
+    api = private("9/day")
+    call(within(kind, api, api.with_limits("5/day"), key=lambda _: "alice"))
+    call(within(kind, api, api.with_limits("5/day"), cost=2))
+    assert [api.usage(key)[0].used for key in ("alice", "192.0.2.1")] == [1, 4]
 
 
 @pytest.mark.parametrize("kind", ["fastapi", "flask"])

@@ -20,6 +20,15 @@ def test_a_refusal_reaches_the_applications_handler_unless_the_hook_answers():
         assert_fields_once(response)
 
 
+def test_a_view_that_runs_twice_leaves_the_applications_permit_alone():
+    app, api = flask.Flask(__name__), private("1 concurrent")
+    setup(app, limiter=api)
+    part = limit(private("9/day"))(lambda: api.usage("192.0.2.1")[0].used)
+    app.get("/")(lambda: [part(), part()])
+    response = call(app, "/")
+    assert (response.json(), response.headers["X-RateLimit-Limit"]) == ([1, 1], "1")
+
+
 def test_a_hook_that_raises_keeps_its_own_wait():
     app = flask_app(limit(private("0/minute"), on_refusal=lambda *_: flask.abort(429, retry_after=777)))
     response = call(app)
