@@ -75,8 +75,8 @@ impl Booking {
     }
 
     /// Charges the limits that are not booked, and returns the admission under all of them.
-    pub(super) async fn admit(self, driver: &Driver) -> Option<Decision> {
-        let Self { identities, mut charged, .. } = self;
+    pub(super) async fn admit(&mut self, driver: &Driver) -> Option<Decision> {
+        let Self { identities, charged, .. } = self;
         let (call, booked) = (charged.origin.is_here().then_some(&charged.call)?, identities.clone());
         let mut rest = charge(call, driver, Mode::Wait(Backdate::No), move |it| !booked.contains(it)).await?;
         let (booking, mut decision) = charged.decision.take().zip(rest.decision.take())?;
@@ -86,6 +86,12 @@ impl Booking {
         }
         call.limiter.count(&rest.compiled, &call.key, decision.receipt.charges[0].key, rest.refusers);
         Some(decision)
+    }
+
+    /// Waits for the refund, as dropping does not, so that the waiter's next try does not meet its own charge.
+    pub(super) async fn cancel(self, driver: &Driver) {
+        let (limiter, mut charged) = (self.charged.call.limiter.clone(), self.charged);
+        _ = async_call::call(&limiter, driver, move |limiter| charged.refund(limiter)).await;
     }
 }
 
@@ -119,18 +125,27 @@ async fn charge(
     async_call::call(&call.limiter, driver, attempt).await.ok().filter(|charged| charged.decision.is_some())
 }
 
+impl Charged {
+    /// The only error is `WouldBlock`. After any other the store may have made the refund, so it is not tried again.
+    fn refund(&mut self, limiter: &Limiter) -> Result<()> {
+        // In a forked child, the charge is the parent's.
+        let decision = self.decision.as_mut().filter(|_| self.origin.is_here());
+        match decision.map(|decision| limiter.settle(decision, 0)) {
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => return Err(error),
+            _ => self.decision = None,
+        }
+        Ok(())
+    }
+}
+
 impl Drop for Charged {
     fn drop(&mut self) {
-        // In a forked child, the charge is the parent's.
-        let Some(mut decision) = self.decision.take().filter(|_| self.origin.is_here()) else { return };
         let limiter = self.call.limiter.with_blocking(Blocking::Allowed);
         // Only a call to a server can be cancelled halfway, and so leave a permit here.
-        if limiter.is_remote()
-            || limiter
-                .nonblocking()
-                .settle(&mut decision, 0)
-                .is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
-        {
+        if !limiter.is_remote() {
+            _ = self.refund(&limiter.nonblocking());
+        }
+        if let Some(decision) = self.decision.take().filter(|_| self.origin.is_here()) {
             self.call.limiter.in_background(move || limiter.undo(decision));
         }
     }

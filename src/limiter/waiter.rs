@@ -313,17 +313,24 @@ impl<'a> Waiter<'a> {
         if self.next_try > now { Ok(()) } else { Err(error) }
     }
 
-    /// Returns the admission if the booked turn has come. A booking that can no longer be used is dropped.
+    /// Returns the admission if the booked turn has come. A booking that can no longer be used is refunded.
     async fn try_booking(&mut self, position: Position) -> Result<Option<Decision>> {
         let Some(mut booking) = self.booking.take() else { return Ok(None) };
         let (now, turn) = (self.now(), booking.turn);
         self.next_try = 0;
         if now >= turn {
             // After a stall, using an old turn would let the waiter leave together with the next.
-            return Ok(if now - turn > STALL_NS { None } else { booking.admit(&self.driver).await });
+            let admitted = if now - turn > STALL_NS { None } else { booking.admit(&self.driver).await };
+            if admitted.is_none() {
+                booking.cancel(&self.driver).await;
+            }
+            return Ok(admitted);
         }
         match booking.is_valid(&self.driver).await {
-            Ok(false) => return Ok(None),
+            Ok(false) => {
+                booking.cancel(&self.driver).await;
+                return Ok(None);
+            }
             Ok(true) => {
                 // The statuses are left out, since they count the cost that the queue counts too.
                 let estimate = self.estimate(&self.call.limiter.limits.load(), &[], now, turn);

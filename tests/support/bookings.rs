@@ -26,11 +26,12 @@ fn tokens(count: u64) -> Cost<'static> {
     [("tokens", count)].into()
 }
 
-/// A waiter for all the tokens of the key "", which has booked a turn a second or two from now.
+/// A waiter for all the tokens of the key "", which has booked a turn a second or two from now. Its timeout
+/// is too short for a second such turn.
 fn booked(limiter: &Limiter, key: Key<'_>) -> Task<Acquired> {
     let rival = limiter.with_limits(TOKENS).unwrap();
     let mut small = rival.hit("", 50).unwrap();
-    let mut task = limiter.acquire_task(key, tokens(1000), None);
+    let mut task = limiter.acquire_task(key, tokens(1000), Some(Duration::from_secs(15)));
     let is_booked = |cost| {
         rival.settle(&mut small, cost).unwrap();
         assert!((0..4).all(|_| step(&mut task).is_none()));
