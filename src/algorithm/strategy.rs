@@ -115,7 +115,7 @@ pub(crate) trait Strategy {
         true
     }
 
-    /// `charge`, if that takes a few instructions and allocates nothing.
+    /// `charge`, if that allocates nothing. It writes nothing otherwise.
     #[inline(always)]
     fn charge_simply(rule: &Rule, state: &State, heap: &impl Heap, debit: Debit) -> Option<State> {
         Some(Self::charge(rule, state, heap, debit))

@@ -1,7 +1,7 @@
 //! A key's log of charges, oldest first, in a ring of words on the heap.
 //!
 //! While every cost is 1, an entry is just its time. A weighted ring has [`Totals`] too. Entries that have expired
-//! stay until they are overwritten.
+//! may stay until they are overwritten.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -12,7 +12,7 @@ pub(crate) const MIN_MAX_BYTES: u64 = 16 << 10;
 pub(crate) const MAX_SHARDS: usize = 256;
 /// Eviction looks within one shard, so each must be large enough to stand for the whole.
 const BYTES_PER_SHARD: u64 = 32 << 10;
-/// A ring's capacity has 31 bits.
+/// A ring's capacity has 31 bits, and 30 if it is weighted, when each entry takes over two words.
 pub(super) const MAX_BLOCK_WORDS: usize = 1 << 31;
 
 /// How a call waits for a lock that another process holds.
