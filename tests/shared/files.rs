@@ -236,11 +236,11 @@ fn a_limiter_that_was_built_unopened_brings_its_bound_and_limits_to_its_first_ca
     assert_eq!(remembered(&store).unwrap(), "2/day");
 }
 
-/// Each shard of a file that was made for the default bound keeps room for a block of 4 KiB.
+/// Each shard of a file that was made for the default bound keeps room for a block of 8 KB.
 fn assert_evicts(limiter: &rlimit::Limiter) {
     (0..100_000u32).for_each(|key| assert!(limiter.allow(key.to_le_bytes(), 1).unwrap()));
     let stats = limiter.stats().unwrap();
-    assert!(stats.evicted > 0 && stats.bytes < 1100 << 10, "{stats:?}");
+    assert!(stats.evicted > 0 && stats.bytes < 2 << 20, "{stats:?}");
 }
 
 #[test]
@@ -249,6 +249,21 @@ fn a_bound_that_is_far_below_the_files_own_is_no_outage() {
         let store = Shared::new();
         assert!(store.limiter("1/day").allow("", 1).unwrap());
         assert_evicts(&store.builder("1/day").max_bytes(max_bytes).build().unwrap());
+    }
+}
+
+#[test]
+fn logs_have_room_under_the_lowest_bound_whatever_the_file_was_made_for() {
+    for limits in ["300/day", "a: 300/day; b: 400/day; c: 500/day; d: 600/day; e: 700/day"] {
+        for old_bytes in [16 << 10, 256 << 20] {
+            let store = Shared::new();
+            drop(store.builder(limits).max_bytes(old_bytes).build().unwrap());
+            let limiter = store.builder(limits).max_bytes(16 << 10).build().unwrap();
+            for ones in [0u32, 2, 4, 10, 20, 30, 60, 300] {
+                let costs = (0..310).map(|call| if call < ones { 1 } else { 2 });
+                assert_eq!(costs.filter(|&cost| limiter.allow(ones, cost).unwrap()).sum::<u64>(), 300);
+            }
+        }
     }
 }
 

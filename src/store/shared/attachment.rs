@@ -168,9 +168,9 @@ impl SharedFile {
                 holder => Arc::new(holder.map_err(failed)?),
             },
         };
-        let with_first_blocks =
-            checked.file_bytes + ((checked.shards + 1) * table::FIRST_BLOCK_WORDS * 8) as u64;
-        let bytes = file_bytes_for(max_bytes).max(with_first_blocks);
+        // Each shard may grow to a small block whatever the bound, and leave a gap behind.
+        let small_blocks = 2 * (checked.shards + 1) * table::SMALL_BLOCK_WORDS * 8;
+        let bytes = file_bytes_for(max_bytes).max(checked.file_bytes + small_blocks as u64);
         let mapping = Mapping::new(&checked.file, holder, checked.shards, bytes).map_err(failed)?;
         let preamble = &mapping.file_header().preamble;
         preamble.max_bytes.store(max_bytes, Relaxed);

@@ -235,7 +235,8 @@ unsafe impl Memory for Mapping {
     }
 
     fn budget(&self) -> Budget {
-        Budget::new(self.max_file_bytes(), header_bytes(self.shard_count), self.shard_count)
+        let budget = Budget::new(self.max_file_bytes(), header_bytes(self.shard_count), self.shard_count);
+        Budget { floor: budget.floor.max(table::SMALL_BLOCK_WORDS), ..budget }
     }
 
     unsafe fn replace(

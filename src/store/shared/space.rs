@@ -11,7 +11,7 @@ use super::header::header_bytes;
 use super::mapping::{Mapping, file_bytes_for};
 use crate::Result;
 use crate::os::file;
-use crate::store::table::{FIRST_BLOCK_WORDS, LockWait, Memory, Shape, Shard, copy_words, damaged};
+use crate::store::table::{LockWait, Memory, SMALL_BLOCK_WORDS, Shape, Shard, copy_words, damaged};
 
 /// The file grows and shrinks by whole pages of this size.
 const STEP_BYTES: u64 = 4 << 10;
@@ -137,16 +137,17 @@ impl Mapping {
         let is_in_budget = spent + budget.share(words as usize) <= budget.total && words as usize <= most;
         let scratch = end_of_old.max(start + words);
         let bytes = (scratch + others.iter().fold(words, |largest, other| largest.max(other.words))) * 8;
-        // A shard with no block has nothing to evict, so there must always be room for its first. That goes past
+        // Evicting makes no room in less than a small block, so each shard can always have one. That goes past
         // `max_bytes` only if the file was made, and its shards counted, for a much higher one.
-        let is_first = old.words == 0 && words <= FIRST_BLOCK_WORDS as u64;
-        let has_room = match is_first {
+        let is_small = |words: u64| words <= SMALL_BLOCK_WORDS as u64;
+        let may_grow = without_block + others.iter().filter(|other| is_small(other.words + 1)).count();
+        let has_room = match is_small(words) {
             true => bytes <= self.mapped_bytes as u64,
             false => {
-                is_in_budget
-                    && bytes + (without_block * FIRST_BLOCK_WORDS * 8) as u64 <= self.max_file_bytes()
+                is_in_budget && bytes + (may_grow * SMALL_BLOCK_WORDS * 8) as u64 <= self.max_file_bytes()
             }
         };
+        let is_first = old.words == 0 && is_small(words);
         (has_room && self.grow_file(bytes, is_first)).then_some((start, scratch))
     }
 

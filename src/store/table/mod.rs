@@ -35,7 +35,7 @@ pub(crate) use store::TableStore;
 pub(crate) use {
     block::{copy_words, roll_back},
     memory::MIN_MAX_BYTES,
-    rebuild::FIRST_BLOCK_WORDS,
+    rebuild::SMALL_BLOCK_WORDS,
     restore::{SavedRecord, read_block},
     stored_rule::StoredRule,
 };

@@ -19,9 +19,9 @@ pub(super) const GRACE_NS: u64 = 1_000_000_000;
 const FULL_NS_PER_RECORD: u64 = 20_000;
 /// Replacing a shared block takes a lock that all shards share, so they start larger.
 const SMALLEST_SHARED_CAPACITY: usize = 48;
-/// The most words that a shard's first block needs, for a key with a few limits.
+/// A shared block of this size has room for a key with a few limits and their merged logs.
 #[cfg(feature = "shared")]
-pub(crate) const FIRST_BLOCK_WORDS: usize = 512;
+pub(crate) const SMALL_BLOCK_WORDS: usize = 1000;
 /// A log is merged before keys are evicted for it once it has an entry for this many words of its block.
 const WORDS_PER_LOG_ENTRY: usize = 16;
 /// What logs are merged down to when nothing is left to evict.

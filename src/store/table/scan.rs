@@ -8,8 +8,6 @@ use super::stored_rule::StoredRule;
 use crate::algorithm::{AnyStrategy, Kind, Relocation, Rule, SlidingWindow, State, Strategy};
 
 const HOUR_NS: u64 = 3_600_000_000_000;
-/// A log that is this short is cheap to copy again when it first takes a cost other than 1.
-const SHORT_LOG_WORDS: usize = 32;
 
 /// A record that is not idle.
 #[derive(Clone, Copy)]
@@ -128,11 +126,8 @@ impl Scan {
     #[inline]
     fn log(&self, record: &Live, state: &State) -> Option<(&Rule, Relocation)> {
         let rule = self.rule(record.tag).filter(|rule| rule.kind == Kind::SlidingWindow)?;
-        let is_long = SlidingWindow::ring_capacity(state)? > SHORT_LOG_WORDS;
-        Some((
-            rule,
-            Relocation { weighted: is_long && self.weighed.contains(&record.hash), ..self.relocation },
-        ))
+        SlidingWindow::ring_capacity(state)?;
+        Some((rule, Relocation { weighted: self.weighed.contains(&record.hash), ..self.relocation }))
     }
 
     #[inline]

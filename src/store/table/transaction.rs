@@ -16,8 +16,9 @@ use crate::{MAX_LIMITS, Result, store};
 const COMMITTED: u32 = u32::MAX;
 /// More than the clocks of two cores ever differ by.
 const MAX_SKEW_NS: u64 = 1_000_000;
-/// A rebuild leaves each log room to grow, so a record seldom needs more than this afterwards.
-const WORDS_AFTER_REBUILD: usize = 256;
+/// A rebuild leaves each log room to grow, so afterwards only a log that leaves its slot needs words, and fewer
+/// than this. Asking for more would fail in a small block that has room.
+const WORDS_AFTER_REBUILD: usize = 32;
 
 pub(super) struct Transaction<'t, M: Memory> {
     pub table: &'t Table<M>,
