@@ -1,4 +1,4 @@
-# Fuzzing whatever reads text or files from outside. It needs cargo-fuzz (`cargo install cargo-fuzz`).
+# Fuzzing whatever reads text or files from outside. It needs cargo-fuzz (`cargo install --locked cargo-fuzz`).
 
 FUZZ_SECONDS ?= 120
 FUZZ_TARGETS := $(patsubst fuzz/fuzz_targets/%.rs,fuzz-%,$(wildcard fuzz/fuzz_targets/*.rs))
