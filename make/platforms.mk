@@ -101,12 +101,16 @@ test-musl: musl-tools
 	$(CROSS_ENV) $(BUILD_STD) CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-Ctarget-feature=-crt-static -Clink-arg=-dynamic" \
 		cargo-zigbuild test --target $(MUSL) $(CORE_TESTS)
 
-# The threaded tests under ThreadSanitizer, which needs a standard library that is built for it.
+# The threaded tests under ThreadSanitizer, which needs a standard library that is built for it. It cannot follow a fork.
+NOT_UNDER_TSAN := child fork eight_processes a_killed_holder needs_no_other_thread
+
 .PHONY: test-tsan
 test-tsan: cross-tools redis-server
 	$(CROSS_ENV) $(BUILD_STD) CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS=-Zsanitizer=thread \
-		CARGO_TARGET_DIR="$(CROSS_BUILD)/tsan" cargo test --no-fail-fast --target x86_64-unknown-linux-gnu \
-		--test core --test redis_store -- threads:: waiting permits:: async_verbs:: load:: tasks:: waiters:: --skip child --skip fork
+		TSAN_OPTIONS=suppressions="$(CURDIR)/tests/tsan.supp" CARGO_TARGET_DIR="$(CROSS_BUILD)/tsan" \
+		cargo test --no-fail-fast --target x86_64-unknown-linux-gnu \
+		--test core --test redis_store -- threads:: waiting permits:: async_verbs:: load:: tasks:: waiters:: \
+		$(addprefix --skip=,$(NOT_UNDER_TSAN))
 
 # What nothing here can run
 

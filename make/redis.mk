@@ -8,7 +8,9 @@ export PATH := $(PATH):$(VALKEY_PREFIX)/bin:/usr/sbin
 redis-server:
 	@if [ -n "$$RLIMIT_TEST_SERVER" ]; then "$$RLIMIT_TEST_SERVER" --version; \
 	elif command -v valkey-server || command -v redis-server; then :; \
-	elif command -v micromamba; then micromamba create -y -q -p "$(VALKEY_PREFIX)" -c conda-forge valkey-server; \
+	elif command -v micromamba >/dev/null; then \
+		echo "Installing Valkey into $(VALKEY_PREFIX). micromamba keeps its downloads outside the checkout."; \
+		micromamba create -y -q -p "$(VALKEY_PREFIX)" -c conda-forge valkey-server; \
 	else $(MAKE) --no-print-directory debian-redis; fi
 
 debian-redis:

@@ -48,7 +48,7 @@ fn the_bound_holds_or_the_error_names_the_proxy() {
     let proxy = Proxy::start(3);
     let (plain, keys) =
         (limiter("3/hour", &proxy.store), (0..40).map(|it| it.to_string()).collect::<Vec<_>>());
-    let batches = keys.iter().map(|first| plain.allow_many(&[first, "batched"], 1).unwrap()[1]);
+    let batches = keys.iter().map(|first| plain.allow_many(&[first.as_str(), "batched"], 1).unwrap()[1]);
     assert_eq!(batches.filter(|&allowed| allowed).count(), 3);
     assert!(proxy.servers.iter().all(|server| !crate::usage_keys(server).is_empty()));
 
