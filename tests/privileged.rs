@@ -227,6 +227,21 @@ fn a_full_file_system_is_a_full_store() {
 }
 
 #[test]
+fn a_key_can_start_its_log_on_a_full_file_system() {
+    on_small_file_system(|store| {
+        let limiter = store.builder("50/hour").build().unwrap();
+        let keys = || (0..20u32).map(u32::to_le_bytes);
+        keys().for_each(|key| assert!(limiter.allow(key, 1).unwrap()));
+        fill_up(store);
+        for key in keys() {
+            assert_eq!(limiter.peek(key, 0).unwrap().remaining(), 49);
+            assert_eq!((0..60).filter(|_| limiter.allow(key, 1).unwrap()).count(), 49);
+            limiter.reset(key).unwrap();
+        }
+    });
+}
+
+#[test]
 fn an_empty_store_on_a_full_file_system_says_so_until_there_is_room() {
     on_small_file_system(|store| {
         let (limiter, filler) = (store.limiter("5/day"), fill_up(store));

@@ -17,7 +17,8 @@ use crate::{Error, ErrorKind, MAX_LIMITS, Result};
 pub(super) const GRACE_NS: u64 = 1_000_000_000;
 /// After a vain search for a key to evict, the wait before the next, for each record searched.
 const FULL_NS_PER_RECORD: u64 = 20_000;
-/// Replacing a shared block takes a lock that all shards share, so they start larger.
+/// Replacing a shared block takes a lock that all shards share, so they start larger. One that cannot grow gives the
+/// spare slots' words to logs.
 const SMALLEST_SHARED_CAPACITY: usize = 48;
 /// A shared block of this size has room for a key with a few limits and their merged logs.
 #[cfg(feature = "shared")]
@@ -73,7 +74,8 @@ impl Layout {
             Slack::Tight => rules + rules / 8,
             _ => rules,
         };
-        let smallest = if M::SHARED { SMALLEST_SHARED_CAPACITY } else { GROUP };
+        let is_roomy = matches!(slack, Slack::Ample | Slack::Usual);
+        let smallest = if M::SHARED && is_roomy { SMALLEST_SHARED_CAPACITY } else { GROUP };
         let capacity = (capacity + 1).max(smallest).next_multiple_of(8);
         let journal = if M::SHARED { need.journal_words.max(JOURNAL_WORDS) } else { 0 };
         let heap = if heap > 0 { heap + spare_heap } else { 0 };
