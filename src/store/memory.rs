@@ -2,6 +2,7 @@
 
 use std::alloc::{self, Layout};
 use std::convert::Infallible;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
@@ -88,6 +89,9 @@ pub(crate) struct Allocations {
     header: TableHeader,
     shard_mask: u8,
     shards: [AtomicPtr<Shard>; MAX_SHARDS],
+    /// They hold the shards, in the order in which those were added. Each is twice as long as the last, so that the
+    /// shards of a busy table share a few pages.
+    chunks: [OnceLock<Box<[Shard]>>; MAX_SHARDS.ilog2() as usize + 1],
     counters: AtomicPtr<CounterTable>,
     /// Held to add a shard.
     adding: Lock,
@@ -116,10 +120,10 @@ impl Allocations {
     fn new(max_bytes: u64) -> Self {
         let shards = table::shard_count(max_bytes);
         let budget = Budget::new(max_bytes, header_bytes(shards), shards);
-        let (header, counters, adding, owner, permit_serial) = Default::default();
+        let (header, chunks, counters, adding, owner, permit_serial) = Default::default();
         let (shard_mask, spent) = ((shards - 1) as u8, AtomicUsize::new(shards * budget.share(0)));
         let shards = [const { AtomicPtr::new(ptr::null_mut()) }; MAX_SHARDS];
-        Self { header, shard_mask, shards, counters, adding, budget, spent, owner, permit_serial }
+        Self { header, shard_mask, shards, chunks, counters, adding, budget, spent, owner, permit_serial }
     }
 
     #[cold]
@@ -127,10 +131,15 @@ impl Allocations {
         wait_for(&self.adding);
         let _held = self.adding.held();
         self.existing_shard(hash).unwrap_or_else(|| {
-            let shard = Box::into_raw(Box::<Shard>::default());
-            self.shards[usize::from(hash as u8 & self.shard_mask)].store(shard, SeqCst);
-            // SAFETY: only `drop` frees it.
-            unsafe { &*shard }
+            let number = self.shards().count() + 1;
+            let first = 1 << number.ilog2();
+            let len = first.min(usize::from(self.shard_mask) + 2 - first);
+            let chunk = self.chunks[number.ilog2() as usize]
+                .get_or_init(|| (0..len).map(|_| Shard::default()).collect());
+            let shard = &chunk[number - first];
+            self.shards[usize::from(hash as u8 & self.shard_mask)]
+                .store(ptr::from_ref(shard).cast_mut(), SeqCst);
+            shard
         })
     }
 
@@ -308,9 +317,7 @@ impl Drop for Allocations {
         // SAFETY: it came from a box, and nothing else refers to the table any more.
         ptr::NonNull::new(*self.counters.get_mut())
             .inspect(|counters| drop(unsafe { Box::from_raw(counters.as_ptr()) }));
-        for shard in self.shards.iter().map(|shard| shard.load(Relaxed)).filter(|shard| !shard.is_null()) {
-            // SAFETY: the shard came from a box, and nothing else refers to the table any more.
-            unsafe { self.free(&Box::from_raw(shard)) };
-        }
+        // SAFETY: nothing else refers to the table any more.
+        self.shards().for_each(|shard| unsafe { self.free(shard) });
     }
 }
