@@ -92,10 +92,15 @@ def plan_rows():
             yield row(work, by_plan(algorithm, size), "`hit`", hit(f"{count}/hour {algorithm}"), most)
     calendar = hit(f"{count}/month tz=Europe/Berlin anchor=2026-01-31")
     yield row("`hit`, calendar_window", calendar, "fixed_window", hit(f"{count}/hour fixed_window"), 1.2)
+    three = hit(f"{count}/minute; {count}/hour token_bucket; {count}/day fixed_window")
+    yield row("`hit` under three limits", three, "`hit`", hit(f"{count}/minute"), 2.5)
+    logins = rlimit.Limiter(f"user: {count}/minute; ip: {count}/hour")
+    by_label = loop("limiter.hit(key)", [{"user": key, "ip": key[::-1]} for key in keys], limiter=logins)
+    yield row("`hit` with two keys by label", by_label, "`hit`", hit(f"{count}/minute"), 3)
 
 
 def plans():
-    print_table("Plans and calendars", ["work", "time", "beside", "its time", "ratio", "target"], plan_rows())
+    print_table("Plans, calendars and labels", ["work", "time", "beside", "its time", "ratio", "target"], plan_rows())
 
 
 FILL = """
