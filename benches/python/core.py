@@ -100,7 +100,9 @@ def plan_rows():
 
 
 def plans():
-    print_table("Plans, calendars and labels", ["work", "time", "beside", "its time", "ratio", "target"], plan_rows())
+    print_table(
+        "Plans, calendars and labels", ["work", "time", "beside", "its time", "ratio", "target"], plan_rows()
+    )
 
 
 FILL = """
