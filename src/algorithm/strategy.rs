@@ -132,7 +132,7 @@ pub(crate) trait Strategy {
         0
     }
 
-    /// How many times a refund may write as much as a charge can, which a journal must have room for.
+    /// The journal room that a refund needs, as a multiple of what one charge needs.
     fn writes_to_refund(_rule: &Rule, _state: &State, _heap: &impl Heap) -> usize {
         1
     }

@@ -7,12 +7,12 @@ use std::task::Poll;
 use super::Blocking;
 use super::decide::{Reply, check_purpose};
 use super::verb::{Decide, Purpose, WithStatuses};
-use crate::algorithm::{LimitStatus, Mode, PerLimit, Verdict};
+use crate::algorithm::{LimitStatus, Mode, PerLimit};
 use crate::clock::{nanos, uptime_ns};
 use crate::os::fork::Origin;
 use crate::store::compiled::CompiledLimits;
 use crate::store::remote::{PendingVerdict, Progress, Remote};
-use crate::store::{Call, LimitRequest, Outcome, Source};
+use crate::store::{Call, LimitRequest, Source};
 use crate::wait::task::Driver;
 use crate::wait::worker::{self, on_worker};
 use crate::{Cost, Decision, ErrorKind, Key, Limiter, Result};
@@ -52,9 +52,7 @@ impl OwnedCall {
 
     /// The decision that a reply stands for, which stays out of the counters since it may yet be undone.
     pub(super) fn uncounted(&self, compiled: &CompiledLimits, mode: Mode, reply: &Reply) -> Decision {
-        let Reply { ref requests, verdict: Verdict { allowed, delay, ref statuses }, source } = *reply;
-        let outcome = Outcome { compiled, requests, statuses, allowed, delay, source };
-        Decide::new(&self.limiter, &self.cost, mode, self.purpose).output(outcome)
+        Decide::new(&self.limiter, &self.cost, mode, self.purpose).output(reply.outcome(compiled))
     }
 
     fn send(self: &Arc<Self>, remote: &dyn Remote, mode: Mode, watches_sockets: bool) -> Result<Sent> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Blocking;
 use super::async_call::{self, OwnedCall};
 use super::decide::{Reply, check_purpose};
-use crate::algorithm::{Backdate, Kind, LimitStatus, Mode};
+use crate::algorithm::{Backdate, Kind, LimitStatus, Mode, Verdict};
 use crate::clock::{NEVER, uptime_ns};
 use crate::os::fork::Origin;
 use crate::store::compiled::CompiledLimits;
@@ -115,7 +115,8 @@ async fn charge(
             {
                 (entry.rule.dry_run, request.cost) = (true, 0);
             }
-            let verdict = store.decide(Context { compiled: &picked, ..context }, &requests, mode)?;
+            let mut verdict = Verdict::default();
+            store.decide(Context { compiled: &picked, ..context }, &requests, mode, &mut verdict)?;
             Ok(Reply { requests, verdict, source: Source::Store })
         })?;
         let refusers = Refusers::of(&compiled, true, &reply.verdict.statuses);

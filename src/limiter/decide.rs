@@ -22,7 +22,7 @@ pub(super) struct Reply {
 
 impl Reply {
     #[inline(always)]
-    fn consult(
+    pub(super) fn consult(
         &mut self,
         store: &dyn Store,
         context: Context<'_>,
@@ -31,10 +31,10 @@ impl Reply {
         mode: Mode,
     ) -> Result<()> {
         context.compiled.add_requests(store, key, cost, &mut self.requests)?;
-        store.decide_into(context, &self.requests, mode, &mut self.verdict)
+        store.decide(context, &self.requests, mode, &mut self.verdict)
     }
 
-    fn outcome<'a>(&'a self, compiled: &'a CompiledLimits) -> Outcome<'a> {
+    pub(super) fn outcome<'a>(&'a self, compiled: &'a CompiledLimits) -> Outcome<'a> {
         let Self { requests, verdict: Verdict { allowed, delay, statuses }, source } = self;
         Outcome { compiled, requests, statuses, allowed: *allowed, delay: *delay, source: *source }
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use super::Limiter;
+use super::decide::Reply;
 use crate::algorithm::Mode;
 use crate::clock::uptime_ns;
 use crate::store::{Context, Store};
@@ -64,10 +65,9 @@ impl Limiter {
 
     fn usage_of(&self, key: &Key<'_>) -> Result<Vec<Usage>> {
         let (compiled, cost) = (self.limits.load(), 0.into());
-        let verdict = self.ask(&compiled, |store, context| {
-            store.decide(context, &compiled.requests(store, key, &cost)?, Mode::Peek)
-        })?;
-        let usages = compiled.limits.iter().zip(verdict.statuses).map(|(&limit, status)| Usage {
+        let mut reply = Reply::default();
+        self.ask(&compiled, |store, context| reply.consult(store, context, key, &cost, Mode::Peek))?;
+        let usages = compiled.limits.iter().zip(reply.verdict.statuses).map(|(&limit, status)| Usage {
             limit,
             used: status.used,
             remaining: status.remaining,

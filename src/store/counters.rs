@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::KeyId;
 use super::compiled::CompiledLimits;
 use crate::algorithm::LimitStatus;
-
-use super::KeyId;
 
 /// The refusals of any further limits are counted together, as [`OTHER`].
 pub(crate) const MAX_COUNTED_IDENTITIES: usize = 64;

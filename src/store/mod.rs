@@ -225,18 +225,15 @@ pub(crate) trait Store: Send + Sync {
     fn identify(&self, key: &[u8]) -> KeyId;
 
     /// Charges every limit its cost, or none. Under a concurrent limit, the charge is a permit.
-    fn decide(&self, context: Context<'_>, requests: &[LimitRequest], mode: Mode) -> Result<Verdict>;
-
-    /// [`decide`](Self::decide) into an empty verdict, which is large enough for a copy to show in a table's time.
-    fn decide_into(
+    ///
+    /// The answer is written to `verdict`, which starts empty. It is large, and returning it would copy it.
+    fn decide(
         &self,
         context: Context<'_>,
         requests: &[LimitRequest],
         mode: Mode,
         verdict: &mut Verdict,
-    ) -> Result<()> {
-        self.decide(context, requests, mode).map(|decided| *verdict = decided)
-    }
+    ) -> Result<()>;
 
     fn settle(&self, context: Context<'_>, corrections: &mut [Correction]) -> Result<()>;
 

@@ -12,6 +12,7 @@ use crate::algorithm::{Heap, State};
 const WEIGHTED: u64 = 1 << 63;
 /// In a state's second word: the ring is full, and the place of its length holds the age of its oldest entry.
 const HAS_AGE: u64 = 1 << 63;
+/// How many of the oldest entries are checked for expiry without a branch.
 const LOOKED_AT_ONCE: usize = 6;
 
 #[derive(Clone, Copy)]

@@ -162,8 +162,15 @@ impl Store for RedisStore {
         keyspace::identify(key)
     }
 
-    fn decide(&self, context: Context<'_>, requests: &[LimitRequest], mode: Mode) -> Result<Verdict> {
-        self.start_decision(context, requests, mode, true)?.wait(context.compiled)
+    fn decide(
+        &self,
+        context: Context<'_>,
+        requests: &[LimitRequest],
+        mode: Mode,
+        verdict: &mut Verdict,
+    ) -> Result<()> {
+        *verdict = self.start_decision(context, requests, mode, true)?.wait(context.compiled)?;
+        Ok(())
     }
 
     fn remote(&self) -> Option<&dyn Remote> {

@@ -74,13 +74,8 @@ impl<T: TableStore> Store for T {
         self.table().map_or(0, |table| table.hash(key).into())
     }
 
-    fn decide(&self, context: Context<'_>, requests: &[LimitRequest], mode: Mode) -> Result<Verdict> {
-        let mut verdict = Verdict::default();
-        self.decide_into(context, requests, mode, &mut verdict).map(|()| verdict)
-    }
-
     #[inline]
-    fn decide_into(
+    fn decide(
         &self,
         context: Context<'_>,
         requests: &[LimitRequest],
